@@ -1,0 +1,33 @@
+"""Look up the columns and embeddings that the tools are pointed to."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+__all__ = ["get_embedding", "get_groups"]
+
+
+def get_groups(adata: AnnData, key: str) -> pd.Categorical:
+    """Return an `obs` column as text categories, in their natural order and without unused ones."""
+    if key not in adata.obs:
+        raise ValueError(
+            f"adata.obs has no column {key!r}; it has {list(adata.obs.columns)}. "
+            "Name one of these, or store the clusters first: adata.obs['cluster'] = model.predict()."
+        )
+    groups = pd.Categorical(adata.obs[key]).remove_unused_categories()
+    if n_missing := int(groups.isna().sum()):
+        raise ValueError(f"adata.obs[{key!r}] is missing for {n_missing} cells. Label those cells or leave them out.")
+    return groups.rename_categories(groups.categories.astype(str))
+
+
+def get_embedding(adata: AnnData, key: str) -> np.ndarray:
+    """Return an `obsm` entry as a finite array of cells x dimensions."""
+    if key not in adata.obsm:
+        raise ValueError(
+            f"adata.obsm has no entry {key!r}; it has {list(adata.obsm)}. "
+            f"Name one of these, or store the embedding first: adata.obsm[{key!r}] = model.get_latent_representation()."
+        )
+    embedding = np.asarray(adata.obsm[key])
+    if embedding.ndim != 2 or embedding.dtype.kind not in "fiu" or not np.isfinite(embedding).all():
+        raise ValueError(f"adata.obsm[{key!r}] must be a dense table of finite numbers. Compute the embedding again.")
+    return embedding
