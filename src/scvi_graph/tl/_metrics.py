@@ -43,7 +43,7 @@ def batch_mixing(embedding: np.ndarray, types: np.ndarray, batches: np.ndarray) 
     return float(np.mean(scores)) if scores else np.nan
 
 
-def correlation_preservation(expression: sparse.csr_matrix, embedding: np.ndarray) -> float:
+def correlation_preservation(expression: sparse.csr_array, embedding: np.ndarray) -> float:
     """Return the Pearson correlation between the cell-to-cell correlations of two spaces."""
     pairs = np.triu_indices(len(embedding), k=1)
     before = _cell_correlations(expression)[pairs]
@@ -52,7 +52,7 @@ def correlation_preservation(expression: sparse.csr_matrix, embedding: np.ndarra
     return float(np.corrcoef(before[defined], after[defined])[0, 1]) if defined.sum() > 1 else np.nan
 
 
-def _cell_correlations(values: sparse.csr_matrix | np.ndarray) -> np.ndarray:
+def _cell_correlations(values: sparse.csr_array | np.ndarray) -> np.ndarray:
     # np.corrcoef would need the cells x genes matrix in dense form.
     values = values.astype(np.float64)
     products = values @ values.T

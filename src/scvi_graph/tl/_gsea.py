@@ -1,0 +1,75 @@
+"""Enrichment of gene sets along a ranking of all genes."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from scvi_graph._extras import require
+from scvi_graph.tl._arguments import check_range
+from scvi_graph.tl._gene_lists import Scores, as_rankings, measured_gene_sets
+from scvi_graph.tl._results import stack_groups
+from scvi_graph.tl._tables import GeneSets, read_gene_sets
+
+__all__ = ["gsea"]
+
+_RENAMED = {"Term": "term", "NES": "score", "ES": "enrichment_score", "NOM p-val": "p_value", "Lead_genes": "genes"}
+_COLUMNS = ["term", "score", "enrichment_score", "n_term", "p_value", "fdr", "genes"]
+
+
+def gsea(
+    scores: Scores,
+    gene_sets: GeneSets,
+    *,
+    min_size: int = 10,
+    max_size: int = 500,
+    n_permutations: int = 1000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Test which gene sets gather at either end of each group's ranking (preranked GSEA).
+
+    It runs GSEApy's version of fgsea, the method behind clusterProfiler, and needs the extra `tools`.
+
+    Parameters
+    ----------
+    scores
+        A signed score for every gene: the result of :func:`differential_expression`, a table with the
+        columns `gene`, `score` and optionally `group`, or a Series indexed by gene.
+    gene_sets
+        Anything that :func:`read_gene_sets` takes.
+    min_size
+        Fewest ranked genes in a set that is tested.
+    max_size
+        Most ranked genes in a set that is tested.
+    n_permutations
+        Number of random sets that scores are normalised by. P-values can be far below its inverse.
+    seed
+        Seed of the random sets.
+
+    Returns
+    -------
+    A row for each group and set, highest score first: `group`, `term`, `score` (the normalised enrichment
+    score, positive if the set is higher in the group), `enrichment_score`, `n_term`, `p_value`, `fdr`
+    (Benjamini-Hochberg) and the leading-edge `genes`, joined by semicolons.
+    """
+    check_range("n_permutations", n_permutations, 10)
+    gseapy = require("gseapy", "tools")
+    all_sets = read_gene_sets(gene_sets)
+    tables = {}
+    for group, ranking in as_rankings(scores).items():
+        sets = measured_gene_sets(all_sets, ranking.index, min_size, max_size)
+        result = gseapy.prerank(
+            ranking.rename("score").reset_index(),
+            dict(sets),
+            min_size=min_size,
+            max_size=max_size,
+            permutation_num=n_permutations,
+            method="multilevel",
+            ascending=None,  # Keeps the order of ties.
+            seed=seed,
+            no_plot=True,
+        )
+        table = result.res2d.rename(columns=_RENAMED).infer_objects()
+        table["n_term"] = [len(sets[term]) for term in table["term"]]
+        table["fdr"] = stats.false_discovery_control(np.nan_to_num(table["p_value"], nan=1))
+        tables[group] = table.sort_values(["score", "term"], ascending=[False, True])
+    return stack_groups(tables, _COLUMNS)
