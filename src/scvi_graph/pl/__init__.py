@@ -1,0 +1,19 @@
+"""Plots. Each draws on `ax`, or on a new figure, and returns the figure."""
+
+from scvi_graph.pl._clusters import cluster_levels, cluster_tree, stability
+from scvi_graph.pl._composition import agreement, batch_composition
+from scvi_graph.pl._embedding import embedding, snapshots
+from scvi_graph.pl._layout import layout
+from scvi_graph.pl._losses import losses
+
+__all__ = [
+    "agreement",
+    "batch_composition",
+    "cluster_levels",
+    "cluster_tree",
+    "embedding",
+    "layout",
+    "losses",
+    "snapshots",
+    "stability",
+]
