@@ -1,0 +1,85 @@
+"""Turn the text of a row of counts into numbers, without guessing at decimal and thousands marks."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from scvi_graph.cli.readers._grid import Row
+
+__all__ = ["NumberParser", "is_text"]
+
+_NUMBER = re.compile(r"[-+]?[\d.,][\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
+_NOT_A_VALUE = re.compile(r"|n/?a|nan|null|none|-?inf(inity)?|-|#.*", re.IGNORECASE)
+_COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_THOUSANDS_MARK = {"point": re.compile(r"[,\s](?=\d{3}\b)"), "comma": re.compile(r"[.\s](?=\d{3}\b)")}
+
+
+def is_text(field: str) -> bool:
+    """Tell whether a field is a word, rather than a number or the mark of a missing one."""
+    return not (_NUMBER.fullmatch(field.strip()) or _NOT_A_VALUE.fullmatch(field.strip()))
+
+
+class NumberParser:
+    """Parse the counts of one table, row by row.
+
+    Parameters
+    ----------
+    names
+        The heading of every column, for messages.
+    columns
+        Positions of the columns that hold counts.
+    decimal
+        ``"point"`` or ``"comma"``, if the user said which it is.
+    """
+
+    def __init__(self, names: Sequence[str], columns: Sequence[int], decimal: str | None):
+        self._names, self._columns, self._decimal = names, columns, decimal
+        self._places = np.zeros(len(names), dtype=np.int32)
+        self._places[list(columns)] = range(len(columns))
+        self._point_is_decimal = decimal is not None
+        self._doubt: str | None = None
+
+    def parse(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
+        """Give the non-zero counts of a row, and their places among the columns of counts."""
+        fields = row.fields
+        columns = [column for column in self._columns if fields[column] != "0"]  # Most are, and need no parsing.
+        texts = [fields[column] for column in columns]
+        if self._decimal is not None:
+            texts = [_THOUSANDS_MARK[self._decimal].sub("", text) for text in texts]
+        if self._decimal == "comma":
+            texts = [text.translate(str.maketrans(",.", ".,")) for text in texts]
+        try:
+            values = np.array(texts, dtype=np.float32)
+        except ValueError:
+            values = np.array([_number_or_nan(text) for text in texts], dtype=np.float32)
+        if not (valid := np.isfinite(values) & (values >= 0)).all():
+            raise ValueError(self._explain(row, columns[valid.argmin()]))
+        if not self._point_is_decimal and "." in "".join(texts):
+            self._weigh_points(row, [column for column in columns if "." in fields[column]])
+        return values[values != 0], self._places[columns][values != 0]
+
+    def finish(self) -> None:
+        """Refuse the table if every point in it could as well mark thousands."""
+        if self._doubt is not None and not self._point_is_decimal:
+            raise ValueError(self._doubt)
+
+    def _weigh_points(self, row: Row, columns: list[int]) -> None:
+        self._point_is_decimal = not all(_COULD_BE_THOUSANDS.fullmatch(row.fields[at].strip()) for at in columns)
+        self._doubt = self._doubt or self._explain(row, columns[0])
+
+    def _explain(self, row: Row, column: int) -> str:
+        text = row.fields[column].strip()
+        place = f"line {row.line} has {text[:40]!r} under {self._names[column]!r}"
+        if text.startswith("-") and _NUMBER.fullmatch(text):
+            return f"{place}. Counts are never negative: pass raw counts, not scaled values or annotations."
+        if _NUMBER.fullmatch(text):
+            return f"{place}, which depends on how numbers are written. Pass --decimal point or --decimal comma."
+        return f"{place}, which is not a count. Correct or remove the line; a table about the cells goes to --metadata."
+
+
+def _number_or_nan(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

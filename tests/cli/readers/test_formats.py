@@ -1,0 +1,201 @@
+import anndata
+import h5py
+import mudata
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+from scipy import io, sparse
+
+from scvi_graph.cli.readers import ReadOptions, name_inputs, read_inputs
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*names are not unique")
+
+COUNTS = np.array([[0, 3, 1, 9], [12, 0, 0, 2], [15, 1, 7, 0]])
+CELLS, GENES = ["AAAC-1", "AAAG-1", "AAAT-1"], ["CD3E", "NA", "a/b", "LYZ"]
+
+
+def read(*paths, **options):
+    return read_inputs(paths, ReadOptions(**options))
+
+
+def contents(adata):
+    return adata.obs_names.tolist(), adata.var_names.tolist(), sparse.csr_matrix(adata.X).toarray().tolist()
+
+
+def cells(counts=COUNTS, genes=GENES, **obs):
+    return AnnData(counts.astype(np.float32), obs=pd.DataFrame(obs, index=CELLS), var=pd.DataFrame(index=genes))
+
+
+def saved(adata, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    adata.write(path)
+    return path
+
+
+def write_mtx(folder, genes=GENES, kinds=None, prefix="", zipped=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    io.mmwrite(folder / f"{prefix}matrix.mtx", sparse.coo_matrix(COUNTS.T))
+    features = pd.DataFrame({"id": [f"id{i}" for i in range(4)], "name": genes, **({"kind": kinds} if kinds else {})})
+    for name, table in {"features" if kinds else "genes": features, "barcodes": pd.Series(CELLS)}.items():
+        table.to_csv(folder / f"{prefix}{name}.tsv{zipped}", sep="\t", header=False, index=False)
+    return folder
+
+
+def write_h5_group(group, arrays):
+    matrix = sparse.csr_matrix(COUNTS.astype(np.int32))
+    for name, values in {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}.items():
+        group[name] = values
+    group["shape"] = COUNTS.shape[::-1]
+    for name, texts in {"barcodes": CELLS, **arrays}.items():
+        group[name] = np.array(texts, dtype="S")
+
+
+@pytest.mark.parametrize("options", [{}, {"kinds": ["Gene Expression"] * 4, "zipped": ".gz", "prefix": "GSM1_"}])
+def test_mtx_folder_or_file(tmp_path, options):
+    folder = write_mtx(tmp_path / "sample", **options)
+    for path in (folder, *folder.glob("*.mtx")):
+        assert contents(read(path)) == (CELLS, GENES, COUNTS.tolist())
+
+
+def test_only_genes_are_counted_and_antibodies_are_kept(tmp_path):
+    kinds = ["Gene Expression", "CRISPR Guide Capture", "Antibody Capture", "Gene Expression"]
+    with h5py.File(tmp_path / "v3.h5", "w") as file:
+        features = {"id": GENES, "name": GENES, "feature_type": kinds, "genome": ["hg", "", "", "hg"]}
+        write_h5_group(file.create_group("matrix"), {f"features/{key}": texts for key, texts in features.items()})
+    for path in (write_mtx(tmp_path / "v3", kinds=kinds), tmp_path / "v3.h5"):
+        adata = read(path)
+        assert contents(adata) == (CELLS, ["CD3E", "LYZ"], COUNTS[:, [0, 3]].tolist())
+        assert adata.uns["protein_names"].tolist() == ["a/b"]
+        assert adata.obsm["protein_counts"].tolist() == COUNTS[:, [2]].tolist()
+
+
+def test_genomes_are_joined_or_chosen(tmp_path):
+    names = {genome: [f"{genome}_{gene}" for gene in GENES] for genome in ("hg", "mm")}
+    with h5py.File(tmp_path / "v2.h5", "w") as file:
+        for genome, genes in names.items():
+            write_h5_group(file.create_group(genome), {"genes": genes, "gene_names": genes})
+            write_mtx(tmp_path / "v2" / genome, genes)
+    for path in (tmp_path / "v2.h5", tmp_path / "v2"):
+        assert contents(read(path)) == (CELLS, names["hg"] + names["mm"], np.tile(COUNTS, 2).tolist())
+        assert contents(read(path, genome="mm")) == (CELLS, names["mm"], COUNTS.tolist())
+        with pytest.raises(ValueError, match="--genome can be: 'hg', 'mm'"):
+            read(path, genome="rat")
+
+
+def test_unclear_folders_are_refused(tmp_path):
+    for sample in ("a", "b"):
+        write_mtx(tmp_path / "nested" / sample)
+        write_mtx(tmp_path / "flat", prefix=f"{sample}_")
+    (write_mtx(tmp_path / "nameless") / "barcodes.tsv").unlink()
+    (write_mtx(tmp_path / "mixed") / "barcodes.tsv").write_text("AAAC-1\n")
+    (tmp_path / "empty").mkdir()
+    causes = {"nested": "if they are samples", "flat": "several matrices", "nameless": "needs its names"}
+    for folder, cause in {**causes, "mixed": "1 barcodes", "empty": "no matrix", "absent": "no such file"}.items():
+        with pytest.raises(ValueError, match=cause):
+            read(tmp_path / folder)
+
+
+@pytest.mark.parametrize("name", ["x.h5ad", "x.h5mu", "x.h5", "x.loom", "x.mtx", "x.rds", "x.csv.gz"])
+def test_files_that_are_not_what_they_are_called(tmp_path, name):
+    (tmp_path / name).write_text("<html>Not found</html>")
+    with pytest.raises(ValueError, match=f"{name}: "):
+        read(tmp_path / name)
+
+
+def test_loom(tmp_path):
+    with h5py.File(path := tmp_path / "cells.loom", "w") as file:
+        file["matrix"], file["layers/spliced"] = COUNTS.T, 2 * COUNTS.T
+        file["row_attrs/Gene"], file["col_attrs/CellID"] = GENES, np.array(CELLS, dtype="S")
+        file["col_attrs/type"], file["col_attrs/umap"] = np.array(["&#945;", "B", "T"], dtype="S"), np.ones((3, 2))
+    adata = read(path, layer="spliced")
+    assert contents(adata) == (CELLS, GENES, COUNTS.tolist())
+    assert adata.layers["spliced"].toarray().tolist() == (2 * COUNTS).tolist()
+    assert adata.obs.to_dict("list") == {"type": ["\N{GREEK SMALL LETTER ALPHA}", "B", "T"]}
+
+
+def test_counts_in_a_layer_or_in_raw(tmp_path):
+    adata = cells()
+    adata.raw, adata.layers["counts"], adata.uns["log1p"] = adata.copy(), adata.X.copy(), {"base": 2}
+    adata.X = np.log1p(adata.X)
+    path = saved(adata, tmp_path / "cells.h5ad")
+    assert read(path, layer="counts").layers["counts"].tolist() == COUNTS.tolist()
+    assert contents(read(path, use_raw=True))[2] == COUNTS.tolist()
+    with pytest.raises(ValueError, match="log-normalised"):
+        read(path)
+    with pytest.raises(ValueError, match="--layer can be: 'counts'"):
+        read(path, layer="raw")
+
+
+def test_mudata_is_aligned_by_cell(tmp_path):
+    mdata = mudata.MuData({"ADT": cells(COUNTS[:, :2], ["p", "q"])[::-1].copy(), "expression": cells()[:2].copy()})
+    mdata.obs["donor"] = pd.Series(["x", "y", "z"], index=CELLS)
+    path = saved(mdata, tmp_path / "cells.h5mu")
+    with pytest.raises(ValueError, match="--modality which of 'ADT', 'expression'"):
+        read(path)
+    adata = read(path, modality="expression")
+    assert contents(adata) == (CELLS[:2], GENES, COUNTS[:2].tolist())
+    assert adata.obs["donor"].tolist() == ["x", "y"]
+    assert adata.obsm["protein_counts"].tolist() == COUNTS[:2, :2].tolist()
+
+
+def test_several_inputs_are_matched_by_gene_and_can_be_written(tmp_path):
+    first = saved(cells(plate=[1, 2, 3], kept=[True, False, True], input=list("abc")), tmp_path / "NA.h5ad")
+    second = saved(cells(COUNTS, ["LYZ", "other", "CD3E", "NA"], plate=list("xyz")), tmp_path / "b.h5ad")
+    adata = anndata.read_h5ad(saved(read(first, second), tmp_path / "both.h5ad"))
+    assert contents(adata) == (
+        [f"{cell}_{name}" for name in ("NA", "b") for cell in CELLS],
+        ["CD3E", "NA", "LYZ"],
+        COUNTS[:, [0, 1, 3]].tolist() + COUNTS[:, [2, 3, 0]].tolist(),
+    )
+    assert adata.obs["input"].tolist() == ["NA"] * 3 + ["b"] * 3
+    assert adata.obs["plate"].tolist() == list("123xyz")
+    assert adata.obs["input_original"].tolist()[:3] == list("abc")
+
+
+def test_repeated_genes_are_matched_only_by_position(tmp_path):
+    repeats = saved(cells(genes=list("aabc")), tmp_path / "a.h5ad")
+    assert read(repeats, saved(cells(genes=list("aabc")), tmp_path / "b.h5ad")).var_names.tolist() == list("aabc")
+    assert contents(read(repeats, saved(cells(genes=list("cbaa")), tmp_path / "c.h5ad")))[1:] == (
+        ["b", "c"],
+        COUNTS[:, [2, 3]].tolist() + COUNTS[:, [1, 0]].tolist(),
+    )
+    with pytest.raises(ValueError, match="share only 0 genes"):
+        read(repeats, saved(cells(), tmp_path / "d.h5ad"))
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["x/ctrl.csv.gz", "x/stim.h5ad"], ["ctrl", "stim"]),
+        (["a/outs/filtered_feature_bc_matrix", "b/outs/filtered_feature_bc_matrix.h5"], ["a", "b"]),
+        (["GSM1_matrix.mtx.gz", "GSM2_filtered_feature_bc_matrix.h5"], ["GSM1", "GSM2"]),
+        (["a/counts.csv", "b/counts.csv"], ["a/counts", "b/counts"]),
+    ],
+)
+def test_inputs_are_named_by_what_tells_them_apart(tmp_path, paths, names):
+    assert name_inputs([tmp_path / path for path in paths]) == names
+
+
+def test_the_same_input_twice_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="twice"):
+        read(tmp_path / "a.csv", tmp_path / "b" / ".." / "a.csv")
+
+
+def test_empty_droplets_need_a_decision(tmp_path):
+    counts = sparse.vstack([100 * sparse.csr_matrix(COUNTS), sparse.csr_matrix((20_000, 4), dtype=int)])
+    path = saved(AnnData(counts.tocsr()), tmp_path / "raw.h5ad")
+    with pytest.raises(ValueError, match="empty droplets"):
+        read(path)
+    assert [read(path, min_counts=n).n_obs for n in (0, 1400)] == [20_003, 2]
+
+
+def test_metadata_is_matched_by_name(tmp_path):
+    path, table = saved(cells(), tmp_path / "cells.h5ad"), tmp_path / "about.tsv"
+    table.write_text("cell\tdose mg/kg\ttype\nAAAT-1\t5\tNA\nelse\t1\tB\nAAAC-1\t2.5\ta/b\n")
+    obs = anndata.read_h5ad(saved(read(path, metadata=table), tmp_path / "both.h5ad")).obs
+    assert obs["type"].astype(object).fillna("missing").tolist() == ["a/b", "missing", "NA"]
+    np.testing.assert_array_equal(obs["dose mg_kg"], [2.5, np.nan, 5])
+    table.write_text("cell\ttype\nAAAT.1\tB\n")
+    with pytest.raises(ValueError, match="names none of the cells"):
+        read(path, metadata=table)
