@@ -33,7 +33,7 @@ def get_embedding(adata: AnnData, key: str) -> np.ndarray:
             f"adata.obsm has no entry {key!r}; it has {list(adata.obsm)}. "
             f"Name one of these, or store the embedding first: adata.obsm[{key!r}] = model.get_latent_representation()."
         )
-    embedding = np.asarray(adata.obsm[key])
+    embedding: np.ndarray = np.asarray(adata.obsm[key])
     if embedding.ndim != 2 or embedding.dtype.kind not in "fiu" or not np.isfinite(embedding).all():
         raise ValueError(f"adata.obsm[{key!r}] must be a dense table of finite numbers. Compute the embedding again.")
     return embedding

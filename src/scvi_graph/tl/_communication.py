@@ -86,13 +86,14 @@ def communication(
     rows = np.sort(np.concatenate(members))
     genes = pd.Index(sorted(measured.intersection(subunits.explode())))
     counts = get_counts(adata, layer)
+    expression = log_normalize(counts.take(rows, get_gene_positions(adata, genes)), counts.totals[rows])
     cells = AnnData(
-        sparse.csr_matrix(log_normalize(counts.take(rows, get_gene_positions(adata, genes)), counts.totals[rows])),
+        sparse.csr_matrix(expression),
         obs=pd.DataFrame({"group": groups[rows].remove_unused_categories()}, index=rows.astype(str)),
         var=pd.DataFrame(index=genes),
     )
     # LIANA fails if no pair is expressed, and permutes slowly with genes that cannot score.
-    detected = pd.DataFrame(cells.X.toarray() > 0, columns=genes).groupby(groups.codes[rows]).mean().max()
+    detected = pd.DataFrame((expression > 0).toarray(), columns=genes).groupby(groups.codes[rows]).mean().max()
     usable = subunits.map(set(genes[detected >= _MIN_DETECTED]).issuperset)
     if not usable.any():
         return pd.DataFrame(columns=list(_RENAMED.values()))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,8 @@ from scvi_graph.tl._tables import GeneSets, read_gene_sets
 
 __all__ = ["Genes", "Scores", "as_gene_list", "as_gene_lists", "as_rankings", "check_overlap", "measured_gene_sets"]
 
-Genes = pd.DataFrame | Mapping[str, Iterable[str]] | Iterable[str]
-Scores = pd.DataFrame | pd.Series
+Genes: TypeAlias = pd.DataFrame | Mapping[str, Iterable[str]] | Iterable[str]
+Scores: TypeAlias = pd.DataFrame | pd.Series
 
 _UNGROUPED = "all"
 

@@ -13,8 +13,8 @@ from scvi_graph.tl._tables import Table, read_columns
 __all__ = ["modules"]
 
 _NAMES = {
-    "first": ["protein1", "gene1", "node1", "preferredName_A", "source"],
-    "second": ["protein2", "gene2", "node2", "preferredName_B", "target"],
+    "protein1": ["protein1", "gene1", "node1", "preferredName_A", "source"],
+    "protein2": ["protein2", "gene2", "node2", "preferredName_B", "target"],
 }
 _NUMBERS = {"score": ["combined_score", "score", "weight"]}
 _COLUMNS = ["module", "score", "gene", "degree", "partners"]
@@ -53,14 +53,14 @@ def modules(
     check_range("node_score_cutoff", node_score_cutoff, 0, 1)
     lists = as_gene_lists(genes, n_genes)
     edges = read_columns(network, "interactions", _NAMES, _NUMBERS)
-    check_overlap(set().union(*lists.values()), {*edges["first"].unique(), *edges["second"].unique()}, "network")
+    check_overlap(set().union(*lists.values()), {*edges["protein1"].unique(), *edges["protein2"].unique()}, "network")
     scores = edges["score"] / (_STRING_SCALE if edges["score"].max() > 1 else 1)
-    edges = edges[(scores > min_score) & (edges["first"] != edges["second"])]
+    edges = edges[(scores > min_score) & (edges["protein1"] != edges["protein2"])]
 
     tables = {}
     for group, selected in lists.items():
-        among = edges[edges["first"].isin(selected) & edges["second"].isin(selected)]
-        found = _mcode(nx.from_pandas_edgelist(among, "first", "second"), node_score_cutoff)
+        among = edges[edges["protein1"].isin(selected) & edges["protein2"].isin(selected)]
+        found = _mcode(nx.from_pandas_edgelist(among, "protein1", "protein2"), node_score_cutoff)
         rows = [
             (number, _module_score(module), gene, degree, ";".join(sorted(module[gene])))
             for number, module in enumerate(sorted(found, key=_module_score, reverse=True), start=1)

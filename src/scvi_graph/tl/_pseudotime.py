@@ -97,7 +97,8 @@ def pseudotime(
     sc.tl.diffmap(cells, n_comps=_N_DIFFUSION_COMPONENTS)
     # sc.tl.dpt takes eigenvalues over 0.9994 for stationary, which drops the main axis of a long trajectory.
     eigenvalues = cells.uns["diffmap_evals"][1:]
-    coordinates = cells.obsm["X_diffmap"][:, 1:] * eigenvalues / np.maximum(1 - eigenvalues, np.finfo(np.float32).eps)
+    scales = eigenvalues / np.maximum(1 - eigenvalues, np.finfo(np.float32).eps)
+    coordinates = get_embedding(cells, "X_diffmap")[:, 1:] * scales
     distances = np.linalg.norm(coordinates - coordinates[linked[:start].sum()], axis=1)
     times = np.full(adata.n_obs, np.nan)
     times[linked] = distances / distances.max()

@@ -71,7 +71,7 @@ def score_gene_sets(
     sets = measured_gene_sets(gene_sets, genes, min_size, max_size)
 
     scorer = getattr(require("gseapy", "tools"), method)
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for profiles in sides:
         result = scorer(profiles[genes].T, dict(sets), min_size=min_size, max_size=max_size).res2d
         result = result.assign(term=result["Term"], score=result["ES"].astype(float))

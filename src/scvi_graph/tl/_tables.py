@@ -3,18 +3,22 @@
 import csv
 import gzip
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-__all__ = ["GeneSets", "Table", "read_columns", "read_gene_sets", "read_table"]
+__all__ = ["GeneSets", "Table", "read_columns", "read_gene_sets"]
 
-Table = pd.DataFrame | str | PathLike[str]
-GeneSets = Mapping[str, Iterable[str]] | Table
+Table: TypeAlias = pd.DataFrame | str | PathLike[str]
+GeneSets: TypeAlias = Mapping[str, Iterable[str]] | Table
 
+_NO_BREAK_SPACE = "\xa0"  # It comes with text pasted from the web, and would split a set in two.
+_GENE_WEIGHT = re.compile(r",[-\d.]+$")  # Enrichr's files have "CD3E,1.0".
 _GENE_SET_COLUMNS = {
     "term": ["term", "gene_set", "gs_name", "pathway", "cell_type", "group", "cluster", "source", "tf"],
     "gene": ["gene", "gene_symbol", "symbol", "marker", "target"],
@@ -50,24 +54,23 @@ def read_gene_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
     return {term: list(genes) for term, genes in members.items() if genes}
 
 
-def read_table(path: str | PathLike[str]) -> pd.DataFrame:
+def _read_table(path: str | PathLike[str]) -> pd.DataFrame:
     """Read a delimited text file with a header, keeping every field as text: `NA` may be a name."""
     try:
-        table = pd.read_csv(
+        return pd.read_csv(
             _existing(path), sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False
         )
     except (UnicodeError, csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         raise ValueError(
             f"Cannot read {path} ({error}). Save it as CSV or TSV in UTF-8, with the column names in the first line."
         ) from error
-    return table
 
 
 def read_columns(
     source: Table, what: str, names: Mapping[str, Sequence[str]], numbers: Mapping[str, Sequence[str]] | None = None
 ) -> pd.DataFrame:
     """Return the required text columns `names` and the optional `numbers` (1 if absent), found by their aliases."""
-    table = source if isinstance(source, pd.DataFrame) else read_table(source)
+    table = source if isinstance(source, pd.DataFrame) else _read_table(source)
     result = pd.DataFrame(index=pd.RangeIndex(len(table)))
     for name, aliases in names.items():
         if (column := _find_column(table, aliases)) is None:
@@ -75,7 +78,7 @@ def read_columns(
                 f"The table of {what} has no column {name!r}; it has {list(table.columns[:10])}. "
                 f"Its first line must hold the column names, with one of {list(aliases)} among them."
             )
-        result[name] = column.astype("string").fillna("").str.strip()
+        result[name] = column.astype("string").fillna("").str.replace(_NO_BREAK_SPACE, " ").str.strip()
     result = result[(result != "").any(axis=1)]
     if len(gaps := result[(result == "").any(axis=1)]):
         raise ValueError(
@@ -86,6 +89,12 @@ def read_columns(
     result = result.astype(str)
     for name, aliases in (numbers or {}).items():
         column = _find_column(table, aliases)
+        if column is None and table.shape[1] > len(names):
+            warnings.warn(
+                f"The table of {what} has none of the columns {list(aliases)}, so every row has {name} 1. "
+                f"If one of {list(table.columns[:10])} holds it, rename that column.",
+                stacklevel=3,
+            )
         result[name] = 1.0 if column is None else _as_numbers(column[result.index], what)
     return result
 
@@ -100,7 +109,10 @@ def _read_gmt(path: Path) -> list[tuple[str, list[str]]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = [[field.strip() for field in line] for line in csv.reader(file, delimiter="\t", strict=True)]
+            lines = [
+                [field.replace(_NO_BREAK_SPACE, " ").strip() for field in line]
+                for line in csv.reader(file, delimiter="\t", strict=True)
+            ]
     except (UnicodeError, csv.Error, EOFError, gzip.BadGzipFile) as error:
         raise ValueError(f"Cannot read {path} ({error}). Save it as tab-separated text in UTF-8.") from error
     for number, fields in enumerate(lines, start=1):
@@ -108,8 +120,7 @@ def _read_gmt(path: Path) -> list[tuple[str, list[str]]]:
             raise ValueError(
                 f"Line {number} of {path} is not a gene set. Give a name, a description and genes, separated by tabs."
             )
-    # Enrichr's files put a weight after each gene, as in "CD3E,1.0".
-    return [(fields[0], [gene.partition(",")[0] for gene in fields[2:] if gene]) for fields in lines if any(fields)]
+    return [(fields[0], [_GENE_WEIGHT.sub("", gene) for gene in fields[2:] if gene]) for fields in lines if any(fields)]
 
 
 def _find_column(table: pd.DataFrame, aliases: Sequence[str]) -> pd.Series | None:

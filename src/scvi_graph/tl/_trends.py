@@ -63,7 +63,7 @@ def trends(
         raise ValueError(
             f"adata.obs has no numeric column {time_key!r}. Store one: adata.obs[{time_key!r}] = tl.pseudotime(...)."
         )
-    times = adata.obs[time_key].to_numpy(dtype=float, na_value=np.nan)
+    times = pd.Series(adata.obs[time_key]).to_numpy(dtype=float, na_value=np.nan)
     masks = {"all": np.ones(adata.n_obs, dtype=bool)} if lineages is None else _lineage_masks(adata, groupby, lineages)
     names = as_gene_list(genes, n_genes)
     expression = get_log_expression(adata, names, layer).astype(np.float64)

@@ -1,0 +1,127 @@
+"""Known biology, recovered from published data."""
+
+import anndata
+import numpy as np
+import pytest
+import scanpy as sc
+
+from scvi_graph import tl
+
+pytestmark = pytest.mark.slow
+
+PBMC_MARKERS = {
+    "B": {"CD79A", "MS4A1"},
+    "CD14+ Mono": {"CD14", "S100A8"},
+    "NK": {"GNLY", "GZMB"},
+    "Memory CD4 T": {"IL7R"},
+}
+PROGENITORS = "Multipotent progenitors"
+
+
+@pytest.fixture(scope="module")
+def read(shared):
+    return lambda name: anndata.read_h5ad(shared / "data" / f"{name}.h5ad")
+
+
+def fit(adata):
+    """Add clusters and an embedding, and name each type's main cluster."""
+    logged = adata.copy()
+    sc.pp.normalize_total(logged)
+    sc.pp.log1p(logged)
+    adata.obs["cluster"], adata.obsm["latent"] = adata.obs["cell_type"], sc.pp.pca(logged.X, 20)
+    adata.uns["cluster_of"] = adata.obs.groupby("cell_type", observed=True)["cluster"].agg(lambda c: c.mode()[0])
+    return adata
+
+
+@pytest.fixture(scope="module")
+def pbmc(read):
+    return fit(read("pbmc3k_seurat"))
+
+
+@pytest.fixture(scope="module")
+def stimulation(read):
+    return tl.differential_expression(read("kang_ifnb_small"), "condition", "stim", "ctrl", batch_key="cell_type")
+
+
+@pytest.mark.parametrize("method", ["wilcoxon", "cosg"])
+def test_the_usual_markers_lead_their_clusters(pbmc, method):
+    leading = tl.markers(pbmc, method=method, n_genes=10).groupby("group")["gene"].agg(set)
+    for cell_type, genes in PBMC_MARKERS.items():
+        assert genes <= leading[pbmc.uns["cluster_of"][cell_type]]
+
+
+def test_sorted_cells_name_the_main_types(pbmc, read):
+    names = tl.annotate(pbmc, read("zheng_pbmc_facs")).set_index("group")["cell_type"]
+    expected = {
+        "B": "CD19+ B",
+        "NK": "CD56+ NK",
+        "CD14+ Mono": "CD14+ Monocyte",
+        "Memory CD4 T": "CD4+",
+        "CD8 T": "CD8+",
+    }
+    for cell_type, name in expected.items():
+        assert names[pbmc.uns["cluster_of"][cell_type]].startswith(name)
+
+
+def test_differential_expression_finds_known_markers(read):
+    called = tl.differential_expression(read("pbmc3k_seurat"), "cell_type").query("`is_de_fdr_0.05` and lfc_mean > 0")
+    for cell_type, genes in PBMC_MARKERS.items():
+        assert genes <= set(called.index[called["group1"] == cell_type][:20])
+
+
+@pytest.mark.parametrize("batch_key", [None, "batch"])
+def test_random_halves_of_one_type_keep_the_false_discovery_rate(read, batch_key):
+    cells = read("pbmc3k_seurat")
+    cells = cells[cells.obs["cell_type"] == "Naive CD4 T"].copy()
+    rng = np.random.default_rng(0)
+    cells.obs["batch"] = rng.integers(4, size=cells.n_obs)
+    splits = rng.random((20, cells.n_obs)) < 0.5
+    results = [tl.differential_expression(cells, idx1=half, batch_key=batch_key, delta=0) for half in splits]
+    # Every call is false, so the rate is the share of splits with any; 3 of 20 is within chance of 5%.
+    assert sum(result["is_de_fdr_0.05"].any() for result in results) <= 3
+    p_values = np.concatenate([result.query("non_zeros_proportion1 > 0.1")["p_value"] for result in results])
+    assert np.mean(p_values < 0.05) == pytest.approx(0.05, abs=0.015)
+
+
+def test_interferon_response_is_the_top_hallmark(stimulation, read, shared):
+    hallmarks = tl.read_gene_sets(shared / "knowledge" / "hallmark_human_v7.5.1.gmt")
+    interferon = {"HALLMARK_INTERFERON_ALPHA_RESPONSE", "HALLMARK_INTERFERON_GAMMA_RESPONSE"}
+    assert set(tl.enrich(stimulation, hallmarks, background=stimulation.index)["term"][:2]) == interferon
+    assert set(tl.gsea(stimulation, hallmarks)["term"][:2]) == interferon
+    for method in ("ssgsea", "gsva"):
+        scores = tl.score_gene_sets(read("kang_ifnb_small"), hallmarks, "sample", method=method)
+        scores = scores.pivot(index="term", columns="group", values="score")
+        gain = scores.filter(like="stim").mean(axis=1) - scores.filter(like="ctrl").mean(axis=1)
+        assert set(gain.nlargest(2).index) == interferon
+
+
+def test_stat_and_irf_factors_lead_the_regulators(stimulation, shared):
+    table = tl.tf_activity(stimulation, shared / "knowledge" / "dorothea_abc_human.tsv.gz")
+    assert table["tf"][:5].str.match("STAT|IRF").all()
+
+
+def test_the_best_b_cell_module_presents_antigen(read, shared):
+    genes = tl.markers(read("pbmc3k_seurat"), "cell_type").query("group == 'B'")
+    table = tl.modules(genes, shared / "knowledge" / "string_v11.5_human_highconf.tsv.gz")
+    assert table.query("module == 1")["gene"].str.match("HLA-D|CD74").mean() > 0.8
+
+
+def test_class_one_mhc_signals_to_cd8_cells(read):
+    pytest.importorskip("liana")
+    table = tl.communication(read("pbmc3k_seurat"), "cell_type", n_permutations=10, max_cells=100)
+    assert table["ligand"][0].startswith("HLA-")
+    assert table.loc[0, ["target", "receptor"]].tolist() == ["CD8 T", "CD8A"]
+
+
+def test_pseudotime_runs_from_the_progenitors_into_both_lineages(read):
+    cells = fit(read("paul15_myeloid"))
+    for space in ({"use_rep": "latent"}, {"genes": tl.markers(cells, n_genes=30)}):
+        cells.obs["pseudotime"] = tl.pseudotime(cells, PROGENITORS, "cell_type", **space)
+        assert cells.obs["pseudotime"].notna().all()
+        medians = cells.obs.groupby(cells.obs["paul15_cluster"].astype(int))["pseudotime"].median()
+        for stages in ([7, 6, 5, 4, 2], [7, 9, 10, 14, 16]):  # The authors' erythroid and myeloid clusters.
+            assert medians[stages].is_monotonic_increasing
+        lineages = {"Hba-a2": [PROGENITORS, "Erythrocyte"], "Elane": [PROGENITORS, "GMP", "Neutrophils"]}
+        curves = tl.trends(cells, list(lineages), lineages=lineages, groupby="cell_type")
+        rise = curves.groupby(["group", "gene"])["expression"].agg(lambda values: values.iloc[-1] - values.iloc[0])
+        assert list(rise > 1) == [lineage == gene for lineage, gene in rise.index]
