@@ -16,7 +16,7 @@ _N_NEIGHBORS = 6
 
 
 def layout(latent: ArrayLike, groups: ArrayLike | None = None, *, max_cells: int = 3000, seed: int = 0) -> np.ndarray:
-    """Lay out an embedding in two dimensions, in a few seconds at any size.
+    """Lay out an embedding in two dimensions, quickly even for very many cells.
 
     t-SNE places a sample of the cells, and every other cell goes among its nearest sampled neighbours. As in any
     t-SNE, neighbourhoods are meaningful, but the sizes of clusters and the gaps between them are not.
