@@ -1,0 +1,94 @@
+"""The command line. Nothing heavy is imported here, so that `--help` and mistakes are answered at once."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from scvi_graph import __version__
+
+__all__ = ["build_parser"]
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"scvi-graph: error: {message} (see `{self.prog} --help`)\n")
+
+
+def build_parser() -> ArgumentParser:
+    """Describe the commands and their options."""
+    parser = _Parser(prog="scvi-graph", description="From raw single-cell counts to clusters, markers and a report.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+
+    run = add_command("run", "train a model on raw counts, and write clusters, markers and a report")
+    _add_inputs(run)
+    _add_training(run)
+    _add_output(run)
+    run.add_argument("--protein", action="store_true", help="use the antibody counts as well as the genes")
+
+    mapping = add_command("map", "label new cells with the clusters of a saved model, without training")
+    mapping.add_argument("reference", type=Path, metavar="MODEL", help="a saved model, or the output folder of `run`")
+    _add_inputs(mapping)
+    _add_output(mapping)
+
+    demo = add_command("demo", "cluster 700 blood cells that come with scanpy, and compare with their labels")
+    _add_training(demo)
+    _add_output(demo, default=Path("scvi-graph-demo"))
+    return parser
+
+
+def _add_inputs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="INPUT",
+        help=".h5ad, .h5mu, .loom, Cell Ranger's .h5 or matrix folder, or a .csv, .tsv or .txt table (also .gz); "
+        "several inputs become batches",
+    )
+    add = parser.add_argument_group("about the cells").add_argument
+    add("--batch-key", metavar="COLUMN", help="the batches to correct for (default: one for each input)")
+    add("--label-key", metavar="COLUMN", help="known cell types, used only to score the clusters")
+    add("--metadata", type=Path, metavar="TABLE", help="more columns about the cells, named in its first column")
+    add("--min-counts", type=_whole_number(0), metavar="N", help="drop cells with fewer counts (default: keep all)")
+    reading = parser.add_argument_group("finding the counts")
+    source = reading.add_mutually_exclusive_group()
+    source.add_argument("--layer", metavar="NAME", help="h5ad, h5mu, loom: the layer with raw counts")
+    source.add_argument("--use-raw", action="store_true", help="h5ad, h5mu: the counts are in `raw`")
+    reading.add_argument("--modality", metavar="NAME", help="h5mu: the modality with RNA")
+    reading.add_argument("--genome", metavar="NAME", help="Cell Ranger: keep one genome's genes")
+    reading.add_argument("--genes-in", choices=["rows", "columns"], help="tables: where the genes are")
+    reading.add_argument("--decimal", choices=["point", "comma"], help="tables: the decimal mark")
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("training").add_argument
+    add("--model", type=str.lower, choices=["scmgca", "zigacl"], default="scmgca", help="default: %(default)s")
+    add("--preset", choices=["default", "paper"], default="default", help="our settings, or the published ones")
+    add("--n-clusters", type=_whole_number(1), metavar="N", help="default: the model chooses")
+    add("--max-epochs", type=_whole_number(1), metavar="N", help="cap on the epochs of both phases together")
+    add("--seed", type=_whole_number(0, 2**31 - 1), default=0, metavar="N", help="default: %(default)s")
+
+
+def _add_output(parser: ArgumentParser, default: Path | None = None) -> None:
+    add = parser.add_argument_group("output").add_argument
+    about = "folder for the results" + (" (default: %(default)s)" if default else "")
+    add("--out", type=Path, required=default is None, default=default, metavar="DIR", help=about)
+    add("--gene-sets", type=Path, metavar="FILE", help="GMT file or table, to test the markers for enrichment")
+    add("--overwrite", action="store_true", help="replace earlier results in the folder")
+    add("--quiet", action="store_true", help="print only the result and errors")
+    add("--traceback", action="store_true", help="show where an error arose")
+
+
+def _whole_number(lowest: int, highest: int | None = None) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < lowest or (highest is not None and int(text) > highest):
+            bounds = f"{lowest} or more" if highest is None else f"{lowest} to {highest}"
+            raise ArgumentTypeError(f"{text!r} is not a whole number of {bounds}")
+        return int(text)
+
+    return parse

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from scvi_graph import datasets
+from scvi_graph.cli import main
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder, adata = tmp_path_factory.mktemp("inputs"), datasets.simulate(210, 30)
+    adata.obs["barcode"], adata.obs["donor"] = adata.obs_names, [np.nan, *range(209)]
+    adata.write_h5ad(folder / "cells.h5ad")
+    adata.layers["counts"], adata.uns["log1p"] = adata.X.copy(), {"base": 2}
+    adata.X = adata.X.log1p()
+    adata.write_h5ad(folder / "logged.h5ad")
+    (folder / "mouse.gmt").write_text("T cell\t\tCd3e\tCd3d\n")
+    return folder
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "scvi_graph.cli", "run", "--help"]
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--batch-key" in process.stdout
+    assert "numpy" not in process.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments", ["", "run", "run a.h5ad", "demo --n-clusters 0", "demo --model x", "demo --seed -1"]
+)
+def test_wrong_usage_is_one_line(capsys, arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(arguments.split())
+    assert stop.value.code == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run absent.h5ad", "absent.h5ad: there is no such file"),
+        ("run logged.h5ad", "pass --layer 'counts'"),
+        ("run cells.h5ad logged.h5ad", "logged.h5ad: "),
+        ("run cells.h5ad --use-raw", "Leave out --use-raw"),
+        ("run cells.h5ad --batch-key sample", "they have: 'cell_type', 'batch'"),
+        ("run cells.h5ad --batch-key donor", "missing for 1 cells"),
+        ("run cells.h5ad --label-key barcode", "210 values"),
+        ("run cells.h5ad --min-counts 999999", "no cell reaches"),
+        ("run cells.h5ad --gene-sets absent.gmt", "absent.gmt"),
+        ("run cells.h5ad --gene-sets mouse.gmt", "same species"),
+        ("map cells.h5ad cells.h5ad", "Pass the model first"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(inputs, tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(inputs)
+    assert main([*arguments.split(), "--out", str(tmp_path / "out")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("scvi-graph: error: ")
+    assert message in line
+    assert not list(tmp_path.iterdir())

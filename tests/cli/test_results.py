@@ -1,0 +1,102 @@
+"""Everything after the model, on clusters whose answer is known."""
+
+import base64
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+
+from scvi_graph import datasets
+from scvi_graph.cli._report import summarize, write_report
+from scvi_graph.cli._results import Clustering, Keys, write_results
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*names are not unique")
+
+NAMES = ["<script>", "=SUM(A1)", "a/b", "NA", "$x$"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def read_table(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False)
+
+
+def clustering_by(adata, codes):
+    clusters = pd.Categorical(codes.astype(str))
+    columns = {"cluster": clusters, "confidence": 0.9, "novelty": 0.1, "is_novel": False, "is_empty": False}
+    latent = np.random.default_rng(0).normal(10 * codes[:, None], size=(adata.n_obs, 2))
+    return Clustering("SCMGCA", latent, pd.DataFrame(columns, index=adata.obs_names))
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Types and batches have awkward names, as has one marker of each type, and names of cells and genes repeat."""
+    folder, adata = tmp_path_factory.mktemp("results"), datasets.simulate(200, 60, n_batches=5, batch_effect=0)
+    types = adata.obs.pop("cell_type").cat.codes.to_numpy()
+    adata.X = np.c_[500 * np.eye(5)[types], adata.X.toarray()[:, 5:-10], 90 * np.eye(5)[types].repeat(2, axis=1)]
+    adata.var_names, adata.obs_names = [*NAMES, *adata.var_names[5:-10], *["twin"] * 10], ["NA"] * 200
+    adata.obs["cluster"] = pd.Categorical.from_codes(np.r_[-1, types[1:]], NAMES)
+    adata.obs["batch"] = adata.obs["batch"].cat.rename_categories(NAMES)
+    gene_sets = {f"{name} set": [name, *adata.var_names[5:12]] for name in NAMES}
+    results = write_results(adata, Keys(batch="batch", label="cluster"), clustering_by(adata, types), gene_sets, folder)
+    write_report(results, "<script>", {"seed": 0}, ["a <b>note</b>"], folder)
+    return folder, results, types
+
+
+def test_annotated_cells_keep_the_users_columns(written):
+    folder, results, types = written
+    adata = anndata.read_h5ad(folder / "annotated.h5ad")
+    assert adata.obs["cluster"].astype(int).tolist() == types.tolist()
+    assert adata.obs["cluster_original"].tolist()[1:] == [NAMES[code] for code in types[1:]]
+    assert adata.var_names[:5].tolist() == adata.obs["batch"].cat.categories.tolist() == NAMES
+    np.testing.assert_array_equal(adata.obsm["X_scvi_graph"], results.clustering.latent)
+
+
+def test_tables_keep_names_as_written(written):
+    folder, _, types = written
+    cells = read_table(folder / "cells.csv")
+    assert cells["label"].tolist() == ["", *(NAMES[code] for code in types[1:])]
+    assert (set(cells["cell"]), set(cells["batch"])) == ({"NA"}, set(NAMES))
+    assert read_table(folder / "markers.csv").groupby("group")["gene"].first().tolist() == NAMES
+    assert read_table(folder / "clusters.csv")["n_cells"].tolist() == ["40"] * 5
+    assert set(read_table(folder / "enrichment.csv")["term"]) == {f"{name} set" for name in NAMES}
+
+
+def test_scores_are_of_the_labelled_cells(written):
+    assert "ARI 1.00, NMI 1.00, matched F1 1.00" in summarize(written[1])
+
+
+def test_report_is_self_contained_and_shows_names_as_text(written):
+    page = Page(written[0] / "report.html")
+    assert not page.tags & {"script", "link", "b"}
+    assert all(name in page.text for name in [*NAMES, "a <b>note</b>"])
+    drawings = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in page.links]
+    texts = [{text.text for text in ElementTree.fromstring(svg).iterfind(".//{*}text")} for svg in drawings]
+    assert sum(set(NAMES) <= text for text in texts) == 5  # Markers, and two plots each of labels and batches.
+    assert not any(re.search(rb'href="(?!#|data:)', svg) for svg in drawings)
+    assert not pyplot.get_fignums()
+
+
+def test_one_cluster_has_a_report_and_no_markers(tmp_path):
+    adata = datasets.simulate(30, 20, 1)
+    results = write_results(adata, Keys(), clustering_by(adata, np.zeros(30, int)), {"set": ["gene_1"]}, tmp_path)
+    write_report(results, "cells", {}, [], tmp_path)
+    assert "30 cells in 1 cluster." in Page(tmp_path / "report.html").text
+    assert read_table(tmp_path / "markers.csv").empty
