@@ -47,6 +47,13 @@ def test_an_island_gets_no_time(path):
     assert times.corr(path.obs["time"], method="spearman") > 0.95
 
 
+def test_identical_cells_share_a_time(path):
+    path.obsm["latent"][:50] = path.obsm["latent"][0]
+    times = tl.pseudotime(path, "c0", None, use_rep="latent")
+    assert (times[:50] == 0).all()
+    assert (times[50:] > 0).all()
+
+
 def test_trends_are_weighted_means_within_each_lineage(path):
     path.obs["pseudotime"] = path.obs["time"].mask(path.obs_names == "c0")
     table = tl.trends(path, ["g15", "g0"], lineages={"early": [0, 1], "late": "2"}, n_points=4, bandwidth=0.1)

@@ -58,11 +58,7 @@ def pseudotime(
     Each cell's distance from the root, from 0 to 1. Cells that no chain of neighbours links to the root
     are NaN, with a warning.
     """
-    import scanpy as sc  # It takes seconds to import, and no other tool needs it.
-
     check_range("n_neighbors", n_neighbors, 2)
-    if adata.n_obs < _MIN_CELLS:
-        raise ValueError(f"A trajectory needs at least {_MIN_CELLS} cells, not {adata.n_obs}.")
     starts = _root_cells(adata, str(root), groupby)
     if use_rep is not None and genes is None:
         space = get_embedding(adata, use_rep)
@@ -73,36 +69,46 @@ def pseudotime(
         raise ValueError("Pass either use_rep (an embedding) or genes, to say in which space the cells are ordered.")
     start = starts[np.linalg.norm(space[starts] - np.median(space[starts], axis=0), axis=1).argmin()]
 
-    cells = AnnData(space.astype(np.float32))
-    sc.pp.neighbors(
-        cells,
-        n_neighbors=min(n_neighbors, adata.n_obs - 1),
-        use_rep="X",
-        method="gauss",
-        # The approximate search takes longer to compile than the exact one takes to run.
-        transformer="sklearn" if adata.n_obs <= _MAX_EXACT_CELLS else None,
-    )
-    _, components = connected_components(cells.obsp["connectivities"])
-    linked = components == components[start]
-    if linked.sum() < _MIN_CELLS:
-        raise ValueError(f"Only {linked.sum()} cells are linked to the root. Raise n_neighbors or choose another root.")
-    if not linked.all():
+    # Identical cells would have neighbourhoods of no width, so each point is placed once.
+    points, point_of = np.unique(space.astype(np.float32), axis=0, return_inverse=True)
+    if len(points) < _MIN_CELLS:
+        raise ValueError(f"A trajectory needs at least {_MIN_CELLS} cells that differ, not {len(points)}.")
+    distances = _diffusion_distances(points, point_of[start], n_neighbors)[point_of]
+    if n_unlinked := int(np.isnan(distances).sum()):
         warnings.warn(
-            f"{np.sum(~linked)} cells are not linked to the root and have no pseudotime. "
+            f"{n_unlinked} cells are not linked to the root and have no pseudotime. "
             "If they belong to the trajectory, raise n_neighbors or pass genes.",
             stacklevel=2,
         )
-        # Each detached island would use up one of the diffusion components.
-        cells = cells[linked].copy()
+    return pd.Series(distances / np.nanmax(distances), index=adata.obs_names, name="pseudotime")
+
+
+def _diffusion_distances(points: np.ndarray, start: int, n_neighbors: int) -> np.ndarray:
+    import scanpy as sc  # It takes seconds to import, and no other tool needs it.
+
+    cells = AnnData(points)
+    sc.pp.neighbors(
+        cells,
+        n_neighbors=min(n_neighbors, len(points) - 1),
+        use_rep="X",
+        method="gauss",
+        # The approximate search takes longer to compile than the exact one takes to run.
+        transformer="sklearn" if len(points) <= _MAX_EXACT_CELLS else None,
+    )
+    # Each detached island would use up one of the diffusion components.
+    _, islands = connected_components(cells.obsp["connectivities"])
+    linked = islands == islands[start]
+    if linked.sum() < _MIN_CELLS:
+        raise ValueError(f"Only {linked.sum()} cells are linked to the root. Raise n_neighbors or choose another root.")
+    cells = cells[linked].copy()
     sc.tl.diffmap(cells, n_comps=_N_DIFFUSION_COMPONENTS)
     # sc.tl.dpt takes eigenvalues over 0.9994 for stationary, which drops the main axis of a long trajectory.
     eigenvalues = cells.uns["diffmap_evals"][1:]
     scales = eigenvalues / np.maximum(1 - eigenvalues, np.finfo(np.float32).eps)
     coordinates = get_embedding(cells, "X_diffmap")[:, 1:] * scales
-    distances = np.linalg.norm(coordinates - coordinates[linked[:start].sum()], axis=1)
-    times = np.full(adata.n_obs, np.nan)
-    times[linked] = distances / distances.max()
-    return pd.Series(times, index=adata.obs_names, name="pseudotime")
+    distances = np.full(len(points), np.nan)
+    distances[linked] = np.linalg.norm(coordinates - coordinates[linked[:start].sum()], axis=1)
+    return distances
 
 
 def _root_cells(adata: AnnData, root: str, groupby: str | None) -> np.ndarray:

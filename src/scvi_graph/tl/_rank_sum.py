@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from scvi_graph.preprocessing import Counts
 from scvi_graph.tl._expression import per_10k
@@ -10,9 +11,10 @@ from scvi_graph.tl._expression import per_10k
 __all__ = ["count_cells", "rank_sum_scores"]
 
 _VALUE_BITS = 31  # A positive float32 sorts like its bits, and its sign bit is clear.
-_BLOCK_ENTRIES = 8_000_000
-_MAX_PASSES = 16  # Each block reads the matrix again, so blocks grow with the data.
-_BLOCK_TABLE_SIZE = 8_000_000
+_PASS_ENTRIES = 64_000_000  # Sorted at once: 512 MB.
+_MAX_PASSES = 8  # Each pass reads the matrix again, so passes grow with the data.
+_BLOCK_ENTRIES = 100_000  # Ranked at once: small enough for the processor's cache.
+_MAX_TABLE_SIZE = 8_000_000  # Genes x strata x groups in a pass, which must fit beside the value's bits.
 
 
 def count_cells(groups: np.ndarray, n_groups: int, strata: np.ndarray) -> np.ndarray:
@@ -37,48 +39,69 @@ def rank_sum_scores(
     weights = 1 / (n_cells + 1)
     pairs = sizes * (n_cells[:, None] - sizes)
     scores = np.zeros((n_groups, counts.shape[1]))
-    for genes in _gene_blocks(n_detected, max(1, _BLOCK_TABLE_SIZE // sizes.size)):
-        excess, ties = _centered_rank_sums(counts, genes, groups, strata, sizes)
-        rank_variance = (n_cells**3 - n_cells - ties) / (12 * np.maximum(n_cells * (n_cells - 1), 1))
-        spread = np.sqrt((rank_variance * weights**2) @ pairs)
-        scores[:, genes] = (np.einsum("gsk,s->gk", excess, weights) / np.where(spread > 0, spread, np.inf)).T
+    segment_shift = _VALUE_BITS + _group_bits(n_groups)
+    pass_size = max(_PASS_ENTRIES, int(n_detected.sum()) // _MAX_PASSES)
+    for genes in _split(np.flatnonzero(n_detected), n_detected, pass_size, max(1, _MAX_TABLE_SIZE // sizes.size)):
+        entries = _sorted_entries(counts, genes, groups, strata, n_groups, int(n_detected[genes].sum()))
+        for block in _split(np.arange(len(genes)), n_detected[genes], _BLOCK_ENTRIES, len(genes)):
+            bounds = np.array([block[0], block[-1] + 1]) * len(sizes) << segment_shift
+            first, last = np.searchsorted(entries, bounds)
+            excess, ties = _centered_rank_sums(entries[first:last] - bounds[0], len(block), sizes)
+            rank_variance = (n_cells**3 - n_cells - ties) / (12 * np.maximum(n_cells * (n_cells - 1), 1))
+            spread = np.sqrt((rank_variance * weights**2) @ pairs)
+            scores[:, genes[block]] = (weights @ excess / np.where(spread > 0, spread, np.inf)).T
     return scores
 
 
-def _gene_blocks(n_detected: np.ndarray, max_genes: int) -> Iterator[np.ndarray]:
-    genes = np.flatnonzero(n_detected)
-    blocks = np.cumsum(n_detected[genes]) // max(_BLOCK_ENTRIES, n_detected.sum() // _MAX_PASSES)
-    for block in np.split(genes, np.flatnonzero(np.diff(blocks)) + 1):
-        yield from (block[start : start + max_genes] for start in range(0, len(block), max_genes))
+def _group_bits(n_groups: int) -> int:
+    return int(n_groups).bit_length()
 
 
-def _centered_rank_sums(
-    counts: Counts, genes: np.ndarray, groups: np.ndarray, strata: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _split(genes: np.ndarray, n_entries: np.ndarray, max_entries: int, max_genes: int) -> Iterator[np.ndarray]:
+    parts = np.cumsum(n_entries[genes]) // max_entries
+    for part in np.split(genes, np.flatnonzero(np.diff(parts)) + 1):
+        yield from (part[start : start + max_genes] for start in range(0, len(part), max_genes))
+
+
+def _sorted_entries(
+    counts: Counts, genes: np.ndarray, groups: np.ndarray, strata: np.ndarray, n_groups: int, capacity: int
+) -> np.ndarray:
+    """Sort the non-zero entries, each packed into one integer as (segment, value, group).
+
+    A segment is one gene in one stratum, so a single sort ranks them all.
+    """
+    group_bits = _group_bits(n_groups)
+    cell_bits = strata << (_VALUE_BITS + group_bits) | groups  # Negative for cells that are left out.
+    gene_step = (int(strata.max()) + 1) << (_VALUE_BITS + group_bits)
+
+    def pack(rows: slice, chunk: sparse.csr_array) -> np.ndarray:
+        chunk = chunk[:, genes]
+        values = per_10k(chunk, counts.totals[rows])
+        packed = np.repeat(cell_bits[rows], np.diff(chunk.indptr))
+        wanted = (values > 0) & (packed >= 0)
+        packed += chunk.indices * np.int64(gene_step)
+        packed += values.view(np.int32) * np.int64(1 << group_bits)
+        return packed if wanted.all() else packed[wanted]
+
+    entries, end = np.empty(capacity, dtype=np.int64), 0
+    for packed in counts.map(pack, "Ranking cells"):
+        entries[end : end + len(packed)] = packed
+        end += len(packed)
+    entries[:end].sort()
+    return entries[:end]
+
+
+def _centered_rank_sums(entries: np.ndarray, n_genes: int, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return rank sums less their expectation (genes x strata x groups), and sum(t^3 - t) over ties.
 
-    Only the non-zero entries are sorted, each packed into one integer as (segment, value, group). A
-    segment is one gene in one stratum. Its zeros form a single tie below everything else.
+    A segment's zeros are not among the entries: they form a single tie below everything else.
     """
     n_strata, n_groups = sizes.shape
-    group_bits = int(n_groups).bit_length()
-    pieces = []
-    for rows, chunk in counts.chunks():
-        chunk = chunk[:, genes]
-        lengths = np.diff(chunk.indptr)
-        values = per_10k(chunk, counts.totals[rows])
-        group = np.repeat(groups[rows], lengths)
-        segment = chunk.indices.astype(np.int64) * n_strata + np.repeat(strata[rows], lengths)
-        packed = (segment << _VALUE_BITS | values.view(np.int32)) << group_bits | group
-        pieces.append(packed[(values > 0) & (group >= 0)])
-    entries = np.concatenate(pieces)
-    del pieces
-    entries.sort()
-
-    n_segments = len(genes) * n_strata
+    group_bits = _group_bits(n_groups)
+    n_segments = n_genes * n_strata
     segment_starts = np.searchsorted(entries, np.arange(n_segments + 1) << (_VALUE_BITS + group_bits))
     n_nonzero = np.diff(segment_starts)
-    n_zero = np.tile(sizes.sum(axis=1), len(genes)) - n_nonzero
+    n_zero = np.tile(sizes.sum(axis=1), n_genes) - n_nonzero
 
     tie_starts = np.flatnonzero(np.diff(entries >> group_bits, prepend=-1))
     tie_sizes = np.diff(tie_starts, append=len(entries))
