@@ -3,9 +3,10 @@
 import anndata
 import numpy as np
 import pytest
-import scanpy as sc
+from sklearn.decomposition import PCA
 
 from scvi_graph import tl
+from scvi_graph.tl._expression import log_normalize
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +26,8 @@ def read(shared):
 
 def fit(adata):
     """Add clusters and an embedding, and name each type's main cluster."""
-    logged = adata.copy()
-    sc.pp.normalize_total(logged)
-    sc.pp.log1p(logged)
-    adata.obs["cluster"], adata.obsm["latent"] = adata.obs["cell_type"], sc.pp.pca(logged.X, 20)
+    logged = log_normalize(adata.X, np.ravel(adata.X.sum(axis=1)))
+    adata.obs["cluster"], adata.obsm["latent"] = adata.obs["cell_type"], PCA(20, random_state=0).fit_transform(logged)
     adata.uns["cluster_of"] = adata.obs.groupby("cell_type", observed=True)["cluster"].agg(lambda c: c.mode()[0])
     return adata
 
