@@ -27,6 +27,8 @@ class Counts:
         Each cell's sum over all genes.
     is_fractional
         Whether any value is not a whole number.
+    n_entries
+        The number of values that are stored in sparse form.
     maximum
         The largest value.
     """
@@ -41,15 +43,18 @@ class Counts:
         self.shape: tuple[int, int] = matrix.shape
         if 0 in self.shape:
             raise ValueError(f"The counts are empty: {self.shape[0]} cells x {self.shape[1]} genes.")
-        totals, maxima, fractional, invalid = zip(*self.map(_scan, "Checking counts"), strict=True)
+        self._chunk_rows = max(1, _CHUNK_ENTRIES // self.shape[1])
+        scans = self.map(lambda rows, chunk: (chunk.nnz, *_scan(rows, chunk)), "Checking counts")
+        n_entries, totals, maxima, fractional, invalid = zip(*scans, strict=True)
         _refuse_invalid([found for found in invalid if found is not None])
         self.totals: np.ndarray = np.concatenate(totals)
+        self.n_entries: int = sum(n_entries)
         self.maximum: float = max(maxima)
         self.is_fractional: bool = any(fractional)
 
     def map(self, work: Callable[[slice, sparse.csr_array], Result], description: str) -> Iterator[Result]:
         """Yield `work(rows, chunk)` for each chunk in order. Chunks may share memory with the matrix."""
-        pieces = slices(self.shape[0], max(1, _CHUNK_ENTRIES // self.shape[1]))
+        pieces = slices(self.shape[0], self._chunk_rows)
         return map_slices(lambda rows: work(rows, self._read(rows)), pieces, description)
 
     def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
@@ -60,9 +65,16 @@ class Counts:
         """Give some rows and genes, by position, in memory. The result may share memory with the matrix."""
         if genes is not None and np.array_equal(genes, np.arange(self.shape[1])):
             genes = None
-        if sparse.issparse(self._matrix):
-            taken = _as_csr(self._matrix if rows is None else self._matrix[rows])
-            return taken if genes is None else taken[:, genes]
+        if sparse.issparse(self._matrix) and rows is None and genes is None:
+            return _as_csr(self._matrix)
+        if sparse.issparse(self._matrix) and rows is not None:
+
+            def gather(piece: slice) -> sparse.csr_array:
+                chunk = _as_csr(self._matrix[rows[piece]])
+                return chunk if genes is None else chunk[:, genes]
+
+            pieces = slices(len(rows), self._chunk_rows) or [slice(0)]
+            return sparse.vstack(list(map_slices(gather, pieces, "Reading counts")), format="csr")
         wanted, order = (None, None) if rows is None else np.unique(np.arange(self.shape[0])[rows], return_inverse=True)
 
         def cut(piece: slice, chunk: sparse.csr_array) -> sparse.csr_array:

@@ -1,0 +1,50 @@
+"""A k-means that repeats exactly on any number of threads, and that can keep its clusters above a size."""
+
+import numpy as np
+from sklearn.cluster import kmeans_plusplus
+
+from scvi_graph._arrays import group_means, sample_of
+from scvi_graph._parallel import slices
+
+_N_ITERATIONS = 10
+_SEEDING_SAMPLE = 20_000
+_CHUNK_ENTRIES = 500_000  # points x centres: stays in the cache
+
+
+def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Give the position of each point's nearest centre."""
+    half_norms = np.einsum("ij,ij->i", centres, centres) / 2
+    found = np.empty(len(points), dtype=np.int64)
+    for rows in slices(len(points), max(1, _CHUNK_ENTRIES // len(centres))):
+        closeness = points[rows] @ centres.T
+        closeness -= half_norms
+        found[rows] = closeness.argmax(axis=1)
+    return found
+
+
+def kmeans(points: np.ndarray, n_clusters: int, rng: np.random.Generator, min_size: int = 1) -> np.ndarray:
+    """Label points with at most `n_clusters` consecutive numbers, each on at least `min_size` points if there are so many."""
+    seeds = points[sample_of(np.arange(len(points)), max(_SEEDING_SAMPLE, n_clusters), rng)]
+    centres, _ = kmeans_plusplus(seeds, n_clusters, random_state=int(rng.integers(2**31)), n_local_trials=2)
+    for _ in range(_N_ITERATIONS):
+        labels = _consecutive(nearest(points, centres))
+        centres = group_means(points, labels, labels.max() + 1)
+    return _dissolve_small(points, labels, centres, min_size)
+
+
+def _dissolve_small(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, min_size: int) -> np.ndarray:
+    alive = np.ones(len(centres), dtype=bool)
+    while alive.sum() > 1:
+        sizes = np.where(alive, np.bincount(labels, minlength=len(centres)), len(points))
+        # One at a time, so that two small neighbours can join instead of both being lost.
+        smallest = sizes.argmin()
+        if sizes[smallest] >= min_size:
+            break
+        alive[smallest] = False
+        moved = labels == smallest
+        labels[moved] = np.flatnonzero(alive)[nearest(points[moved], centres[alive])]
+    return _consecutive(labels)
+
+
+def _consecutive(labels: np.ndarray) -> np.ndarray:
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]

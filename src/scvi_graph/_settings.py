@@ -1,0 +1,151 @@
+"""Everything that a preset decides."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any, Literal, Self, get_args, get_origin
+
+_MAY_BE_ZERO = {"finetune_steps"}
+_FRACTIONS = {"surfing_continuation", "edge_dropout", "fusion", "label_tolerance", "cross_batch_repulsion"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A model's settings. Pass any of them to the model as a keyword; the preset gives the rest.
+
+    The values here are `SCMGCA`'s defaults.
+    """
+
+    #: Number of genes that the model picks.
+    n_genes: int = 2000
+    #: Rank genes by Poisson deviance, or by scanpy's normalised dispersion.
+    gene_selection: Literal["deviance", "dispersion"] = "deviance"
+    #: Each gene is divided by its standard deviation to this power.
+    gene_scaling: float = 0.5
+    #: Correct the principal components cluster by cluster, z-score genes within each batch, or do neither.
+    batch_correction: Literal["clusters", "zscore", "none"] = "clusters"
+    #: Number of principal components.
+    n_pcs: int = 50
+    #: What the encoder reads.
+    encoder_input: Literal["pcs", "genes"] = "pcs"
+
+    #: The cell graph: PPMI of random surfing, plain neighbours, ZIGACL's proximity, or none.
+    graph: Literal["ppmi", "knn", "proximity", "none"] = "ppmi"
+    #: Number of principal components in which neighbours are found.
+    n_graph_pcs: int = 20
+    #: Distance between cells.
+    metric: Literal["cosine", "euclidean"] = "cosine"
+    #: Neighbours of each cell, itself included.
+    n_neighbors: int = 15
+    #: Steps of the random surfing, or order of the proximity.
+    n_steps: int = 2
+    #: Chance that the surfer walks on instead of going home.
+    surfing_continuation: float = 0.98
+    #: Edges kept for each cell, strongest first.
+    max_degree: int = 20
+    #: Scale edges to sum to one for each cell, to average one, by both ends' degrees, or not at all.
+    edge_scaling: Literal["sum", "mean", "symmetric", "none"] = "sum"
+
+    #: Widths of the encoder's hidden layers.
+    encoder_layers: tuple[int, ...] = (128,)
+    #: Width of the embedding.
+    n_latent: int = 16
+    #: Widths of the decoder's hidden layers.
+    decoder_layers: tuple[int, ...] = (64,)
+    #: Likelihood of the counts. The paper's multinomial is of the log-normalised values.
+    likelihood: Literal["multinomial", "log_multinomial", "zinb"] = "multinomial"
+    #: Make neighbours close against other cells, or reconstruct the adjacency from inner products.
+    graph_loss: Literal["contrastive", "inner_product", "none"] = "contrastive"
+    #: ZIGACL's λ: the autoencoder's share of each attention layer's input.
+    fusion: float = 0.4
+    #: Whether ZIGACL learns attention, or weighs all neighbours alike.
+    attention: Literal["learned", "uniform"] = "learned"
+    #: Whether ZIGACL's embedding is the fused last layer, or the autoencoder's alone.
+    embedding: Literal["fused", "autoencoder"] = "fused"
+
+    #: Weight of the likelihood.
+    reconstruction_weight: float = 1.0
+    #: Weight of the proteins' likelihood, if there are any.
+    protein_weight: float = 0.3
+    #: Weight of the graph loss.
+    graph_weight: float = 0.3
+    #: How far the contrastive loss pushes apart cells of different batches, relative to cells of one.
+    cross_batch_repulsion: float = 0.0
+    #: Weight of KL(P‖Q).
+    cluster_weight: float = 1.0
+    #: Weight of ZIGACL's KL(P‖Z).
+    attention_cluster_weight: float = 0.0
+
+    #: Cells in a minibatch, on each device.
+    batch_size: int = 128
+    #: Neighbours sampled for each cell and layer.
+    fan_out: int = 3
+    #: Up to this many cells, every step runs on the whole graph instead of sampled neighbours.
+    whole_graph_limit: int = 1
+    #: Share of sampled edges that go to the cell's landmark instead.
+    edge_dropout: float = 0.1
+    #: Standard deviation of the noise on the encoder's input.
+    input_noise: float = 0.0
+    #: Steps of pretraining.
+    pretrain_steps: int = 400
+    #: Steps of self-training.
+    finetune_steps: int = 60
+    #: Both numbers of steps grow with the root of the number of cells, up to this many times.
+    max_step_growth: float = 4.0
+    #: Learning rate of pretraining.
+    lr: float = 5e-3
+    #: Learning rate of self-training.
+    finetune_lr: float = 1e-3
+    #: Whether the learning rate rises and falls within each phase.
+    lr_schedule: Literal["cycle", "constant"] = "cycle"
+    #: The gradient's norm is clipped at this; 0 for no clipping.
+    gradient_clip: float = 0.0
+
+    #: The first partition: merged leaves, k-means, the better of k-means and spectral clustering, or random centres.
+    partition: Literal["merge", "kmeans", "kmeans_or_spectral", "random"] = "merge"
+    #: Number of leaves, the small clusters that are merged.
+    n_leaves: int = 120
+    #: Self-training's target: the first partition, or the papers' sharpened assignment.
+    target: Literal["partition", "sharpened"] = "partition"
+    #: Steps between refreshes of the sharpened target.
+    target_interval: int = 10
+    #: Self-training stops once a smaller share of labels than this changes between refreshes.
+    label_tolerance: float = 0.0
+    #: Of Student's t in the cluster head.
+    degrees_of_freedom: float = 1.0
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """Give a copy with some settings changed, or raise a `ValueError` that names the faulty one."""
+        kinds = {field.name: field.type for field in fields(self)}
+        for name in changes.keys() - kinds.keys():
+            similar = difflib.get_close_matches(name, kinds, n=3) or list(kinds)
+            raise ValueError(f"There is no setting {name!r}. Did you mean one of {similar}?")
+        return replace(self, **{name: _checked(name, value, kinds[name]) for name, value in changes.items()})
+
+
+def is_count(value: Any, lowest: int = 1) -> bool:
+    """Tell whether a value is a whole number of at least `lowest`."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= lowest
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    if get_origin(kind) is Literal:
+        if value in get_args(kind):
+            return str(value)
+        expected = f"one of {list(get_args(kind))}"
+    elif kind is int:
+        lowest = int(name not in _MAY_BE_ZERO)
+        if is_count(value, lowest):
+            return int(value)
+        expected = f"a whole number of at least {lowest}"
+    elif kind is float:
+        highest = 1 if name in _FRACTIONS else float("inf")
+        if isinstance(value, Real) and 0 <= float(value) <= highest:
+            return float(value)
+        expected = f"a number from 0 to {highest}"
+    else:
+        if isinstance(value, list | tuple) and value and all(map(is_count, value)):
+            return tuple(map(int, value))
+        expected = "a list of layer widths"
+    raise ValueError(f"`{name}` must be {expected}, not {value!r}.")

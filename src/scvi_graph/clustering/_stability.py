@@ -1,0 +1,32 @@
+"""Whether clusters come back when other samples of the cells are partitioned."""
+
+import numpy as np
+
+from scvi_graph._settings import Settings
+from scvi_graph.clustering._merging import Evidence
+from scvi_graph.clustering._partition import partition
+
+_N_SAMPLES = 5
+_SAMPLED_SHARE = 0.8
+
+
+def stability(
+    latent: np.ndarray,
+    evidence: Evidence,
+    settings: Settings,
+    labels: np.ndarray,
+    n_clusters: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Give each cluster's mean Jaccard overlap with its best match (Hennig, 2007); NaN if it was never sampled."""
+    sums, n_seen = np.zeros(n_clusters), np.zeros(n_clusters)
+    for _ in range(_N_SAMPLES if len(labels) else 0):
+        rows = np.sort(rng.choice(len(labels), int(np.ceil(_SAMPLED_SHARE * len(labels))), replace=False))
+        sampled = Evidence(evidence.counts[rows], evidence.points[rows], evidence.batches[rows])
+        sizes = np.bincount(labels[rows], minlength=n_clusters)
+        leaves, hierarchy = partition(latent[rows], sampled, settings, int(np.count_nonzero(sizes)), rng)
+        shared = np.zeros((n_clusters, hierarchy.n_clusters))
+        np.add.at(shared, (labels[rows], hierarchy.cut()[leaves]), 1)
+        sums += (shared / np.maximum(sizes[:, None] + shared.sum(axis=0) - shared, 1)).max(axis=1)
+        n_seen += sizes > 0
+    return np.divide(sums, n_seen, out=np.full(n_clusters, np.nan), where=n_seen > 0)

@@ -1,0 +1,7 @@
+"""Neighbours and edge weights."""
+
+from scvi_graph.graph._cell_graph import build_graph, choose_landmarks
+from scvi_graph.graph._neighbors import nearest_neighbors
+from scvi_graph.graph._weights import scale_edges
+
+__all__ = ["build_graph", "choose_landmarks", "nearest_neighbors", "scale_edges"]

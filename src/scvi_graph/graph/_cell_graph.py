@@ -1,0 +1,66 @@
+"""The graph of a set of cells and the landmarks that they attach to."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, with_values
+from scvi_graph._kmeans import kmeans, nearest
+from scvi_graph._settings import Settings
+from scvi_graph.graph._neighbors import nearest_neighbors
+from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
+
+_MAX_LANDMARKS = 400
+_CELLS_PER_LANDMARK = 15
+# Two cells of one population are about √2 times as far apart as each is from their average.
+_REACH = 1.7
+
+
+def choose_landmarks(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Label cells with small groups of similar ones, whose averages become the landmarks."""
+    n_groups = int(np.clip(len(points) // _CELLS_PER_LANDMARK, 1, _MAX_LANDMARKS))
+    return kmeans(points, n_groups, rng, FEWEST_CELLS_AVERAGED)
+
+
+def build_graph(
+    points: np.ndarray, is_empty: np.ndarray, landmarks: np.ndarray, settings: Settings, device: torch.device
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Give the weighted adjacency of the cells followed by the landmarks, and each node's landmark.
+
+    Rows receive and columns send. Landmarks and empty cells have only themselves as neighbours.
+    """
+    n_cells, n_nodes = len(points), len(points) + len(landmarks)
+    homes = np.arange(n_nodes, dtype=np.int32)
+    active = np.flatnonzero(~is_empty).astype(np.int32)
+    if settings.graph == "none" or not len(active):
+        return sparse.eye_array(n_nodes, dtype=np.float32, format="csr"), homes
+
+    points = points[active]
+    closest = nearest(points, landmarks)
+    homes[active] = n_cells + closest
+    to_home = np.square(points - landmarks[closest]).sum(axis=1)
+    distances, neighbors = nearest_neighbors(points, settings.n_neighbors, device)
+    # A neighbour far beyond the cell's own landmark is a chance companion. The landmark stands in for all such.
+    kept = distances <= _REACH**2 * to_home[:, None]
+    attached = kept.sum(axis=1) < settings.n_neighbors
+    table = np.zeros((n_nodes, kept.shape[1] + 1), dtype=bool)
+    table[:, 0] = True
+    table[active] = np.column_stack([kept, attached])
+    senders = np.repeat(homes[:, None], table.shape[1], axis=1)
+    senders[active, :-1] = active[neighbors]
+    squares = np.zeros(table.shape, dtype=np.float32)
+    squares[active] = np.column_stack([distances, to_home])
+    starts = np.append(0, np.cumsum(table.sum(axis=1))).astype(np.int32)
+    # Between unit vectors, half the squared distance is the cosine distance.
+    lengths = squares[table] / 2 if settings.metric == "cosine" else np.sqrt(squares[table])
+    edges = sparse.csr_array((lengths, senders[table], starts), shape=(n_nodes, n_nodes))
+    return _weigh(edges, settings), homes
+
+
+def _weigh(distances: sparse.csr_array, settings: Settings) -> sparse.csr_array:
+    if settings.graph == "proximity":
+        return proximity(gaussian_kernel(distances), settings.n_steps)
+    neighbors = with_values(distances, np.ones_like(distances.data))
+    if settings.graph == "knn":
+        return neighbors
+    return ppmi(neighbors, settings.n_steps, settings.surfing_continuation, settings.max_degree)

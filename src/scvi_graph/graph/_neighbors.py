@@ -1,0 +1,70 @@
+"""Nearest neighbours: exact for tens of thousands of points, from an inverted file beyond."""
+
+import faiss
+import numpy as np
+import torch
+
+from scvi_graph._parallel import progress, slices
+
+_EXACT_UP_TO = 20_000
+_N_PROBES = 12
+_QUERY_CHUNK = 100_000
+_DEVICE_CHUNK_ENTRIES = 2**29
+_CPU = torch.device("cpu")
+
+
+def nearest_neighbors(
+    points: np.ndarray, n_neighbors: int, device: torch.device = _CPU
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give squared distances and positions, points x neighbours, nearest first and so the point itself first."""
+    points = np.ascontiguousarray(points, dtype=np.float32)
+    n_neighbors = min(n_neighbors, len(points))
+    if device.type != "cpu":
+        distances, neighbors = brute_force(points, n_neighbors, device)
+    elif len(points) <= _EXACT_UP_TO:
+        distances, neighbors = faiss.knn(points, points, n_neighbors)
+    else:
+        distances, neighbors = inverted_file(points, n_neighbors)
+    return _self_first(distances, neighbors.astype(np.int32, copy=False))
+
+
+def brute_force(points: np.ndarray, n_neighbors: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    """Compare every pair on an accelerator, a block of rows at a time."""
+    on_device = torch.from_numpy(points).to(device)
+    norms = on_device.square().sum(dim=1)
+    distances, neighbors = [], []
+    for rows in progress(slices(len(points), max(1, _DEVICE_CHUNK_ENTRIES // len(points))), "Finding neighbours"):
+        found = torch.addmm(norms, on_device[rows], on_device.T, alpha=-2).topk(n_neighbors, largest=False)
+        distances.append(found.values + norms[rows, None])
+        neighbors.append(found.indices.int())
+    return torch.cat(distances).cpu().numpy(), torch.cat(neighbors).cpu().numpy()
+
+
+def inverted_file(points: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
+    """Search only the few k-means cells around each point."""
+    quantizer = faiss.IndexFlatL2(points.shape[1])
+    index = faiss.IndexIVFFlat(quantizer, points.shape[1], int(2 * np.sqrt(len(points))))
+    index.cp.niter, index.cp.max_points_per_centroid, index.cp.min_points_per_centroid = 8, 50, 1
+    index.nprobe = _N_PROBES
+    index.train(points)
+    homes = quantizer.assign(points, 1).ravel()
+    index.add(points)
+    # Queries of one cell read the same lists, which then stay in the cache.
+    order = np.argsort(homes, kind="stable")
+    distances = np.empty((len(points), n_neighbors), dtype=np.float32)
+    neighbors = np.empty((len(points), n_neighbors), dtype=np.int32)
+    for piece in progress(slices(len(points), _QUERY_CHUNK), "Finding neighbours"):
+        distances[order[piece]], neighbors[order[piece]] = index.search(points[order[piece]], n_neighbors)
+    return distances, neighbors
+
+
+def _self_first(distances: np.ndarray, neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Put each point first in its own row, where a twin may stand, and in place of neighbours not found."""
+    own = np.arange(len(neighbors), dtype=np.int32)[:, None]
+    np.copyto(neighbors, neighbors[:, :1].copy(), where=neighbors == own)
+    neighbors[:, :1] = own
+    distances[:, 0] = 0
+    missing = neighbors < 0
+    np.copyto(neighbors, own, where=missing)
+    distances[missing] = 0
+    return np.maximum(distances, 0, out=distances), neighbors

@@ -1,0 +1,28 @@
+"""Layers, likelihoods and losses."""
+
+from scvi_graph.nn._decoders import CovariateOffsets, Decoder, MultinomialDecoder, ZINBDecoder
+from scvi_graph.nn._edges import Edges
+from scvi_graph.nn._encoders import AttentionEncoder, ConvolutionEncoder, GraphEncoder
+from scvi_graph.nn._graph_losses import InnerProductDecoder, contrastive_loss
+from scvi_graph.nn._head import ClusterHead, cluster_loss, sharpened
+from scvi_graph.nn._layers import GraphAttention, State
+from scvi_graph.nn._likelihoods import Entries
+
+__all__ = [
+    "AttentionEncoder",
+    "ClusterHead",
+    "ConvolutionEncoder",
+    "CovariateOffsets",
+    "Decoder",
+    "Edges",
+    "Entries",
+    "GraphAttention",
+    "GraphEncoder",
+    "InnerProductDecoder",
+    "MultinomialDecoder",
+    "State",
+    "ZINBDecoder",
+    "cluster_loss",
+    "contrastive_loss",
+    "sharpened",
+]

@@ -1,0 +1,125 @@
+"""Batch correction, cluster by cluster, as state that can be applied to any cell and extended to new batches."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
+from scvi_graph._kmeans import kmeans
+
+_MAX_CLUSTERS = 100
+_CELLS_PER_CLUSTER = 30
+_SHARPNESS = 20.0  # of the soft assignment, per unit of cosine
+_DIVERSITY = 2.0
+_RIDGE = 1.0
+_RIDGE_PER_EXPECTED_CELL = 0.2
+_N_ROUNDS = 10
+_N_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Soft clusters of unit vectors, and each batch's offset from each cluster.
+
+    Batch 0 stands for cells that are left as they are.
+
+    Attributes
+    ----------
+    centres
+        Clusters x dimensions, free of batch effects.
+    shares
+        Each cluster's share of the cells.
+    offsets
+        Batches x clusters x dimensions.
+    mean_offsets
+        Batches x dimensions: where a cell's correction starts.
+    log_priors
+        Batches x clusters: draws each batch toward the clusters that lack it.
+    """
+
+    centres: np.ndarray
+    shares: np.ndarray
+    offsets: np.ndarray
+    mean_offsets: np.ndarray
+    log_priors: np.ndarray
+
+    @classmethod
+    def fit(cls, points: np.ndarray, batches: np.ndarray, n_batches: int, rng: np.random.Generator) -> Self:
+        """Alternate between clustering the corrected cells and estimating the offsets."""
+        n_clusters = int(np.clip(len(points) // _CELLS_PER_CLUSTER, 1, _MAX_CLUSTERS)) if n_batches > 1 else 1
+        labels = kmeans(points, n_clusters, rng, FEWEST_CELLS_AVERAGED)
+        centres = group_means(points, labels, labels.max() + 1)
+        shares = np.bincount(labels) / len(labels)
+        return cls._blank(centres, shares, n_batches)._estimated(points, batches, move_centres=True)
+
+    def extended(self, points: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
+        """Estimate the batches that are not known yet. Nothing else moves."""
+        n_known = len(self.offsets)
+        new = batches >= n_known
+        grown = self._blank(self.centres, self.shares, n_batches)
+        if new.any():
+            grown = grown._estimated(points[new], batches[new], move_centres=False)
+        for name in ("offsets", "mean_offsets", "log_priors"):
+            getattr(grown, name)[:n_known] = getattr(self, name)
+        return grown
+
+    def transform(self, points: np.ndarray, batches: np.ndarray) -> np.ndarray:
+        """Correct each cell by itself."""
+        corrected = np.empty_like(points)
+        for batch, rows in group_rows(batches):
+            cells = points[rows]
+            moved = unit_rows(cells - self.mean_offsets[batch])
+            for _ in range(_N_PASSES):
+                membership = _weighted(_affinities(moved, self.centres), self.log_priors[batch])
+                moved = unit_rows(cells - membership @ self.offsets[batch])
+            corrected[rows] = moved
+        return corrected
+
+    @classmethod
+    def _blank(cls, centres: np.ndarray, shares: np.ndarray, n_batches: int) -> Self:
+        n_clusters, n_dimensions = centres.shape
+        shapes = (n_batches, n_clusters, n_dimensions), (n_batches, n_dimensions), (n_batches, n_clusters)
+        return cls(centres, shares, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
+
+    def _estimated(self, points: np.ndarray, batches: np.ndarray, move_centres: bool) -> Self:
+        groups = [(batch, rows) for batch, rows in group_rows(batches) if batch and len(rows) >= FEWEST_CELLS_AVERAGED]
+        if not groups:
+            return self
+        present = [batch for batch, _ in groups]
+        cells = [points[rows] for _, rows in groups]
+        sizes = np.array([len(batch) for batch in cells])[:, None]
+        centres, shares, log_priors = self.centres, self.shares, self.log_priors[present]
+        moved = cells
+        for _ in range(_N_ROUNDS):
+            affinities = [_affinities(batch, centres) for batch in moved]
+            for _ in range(_N_PASSES):
+                memberships = list(map(_weighted, affinities, log_priors))
+                observed = np.stack([membership.sum(axis=0) for membership in memberships])
+                if move_centres:
+                    shares = observed.sum(axis=0) / sizes.sum()
+                expected = sizes * shares
+                # A damped step toward the fixed point, which a full step would overshoot.
+                wanted = _DIVERSITY * np.log((2 * expected + 1) / (observed + expected + 1))
+                log_priors = (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
+            sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
+            shrinkage = (1 / (observed + _RIDGE + _RIDGE_PER_EXPECTED_CELL * expected)).astype(np.float32)[..., None]
+            if move_centres:
+                centres = (sums * shrinkage).sum(axis=0) / ((observed[..., None] * shrinkage).sum(axis=0) + 1e-9)
+            offsets = (sums - observed[..., None] * centres) * shrinkage
+            moved = [unit_rows(x - r @ offset) for x, r, offset in zip(cells, memberships, offsets, strict=True)]
+
+        fitted = self._blank(centres, shares, len(self.offsets))
+        fitted.offsets[present], fitted.log_priors[present] = offsets, log_priors
+        fitted.mean_offsets[present] = np.einsum("bk,bkd->bd", observed / sizes, offsets)
+        return replace(fitted, centres=centres.astype(np.float32))
+
+
+def _affinities(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.exp(_SHARPNESS * (points @ unit_rows(centres).T))
+
+
+def _weighted(affinities: np.ndarray, log_priors: np.ndarray) -> np.ndarray:
+    weights = affinities * np.exp(log_priors)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights

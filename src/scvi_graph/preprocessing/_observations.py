@@ -1,0 +1,55 @@
+"""The cells that a model is given, in the model's own order of genes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from scvi_graph.preprocessing._counts import Counts
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Counts and covariates.
+
+    Attributes
+    ----------
+    counts
+        Cells x genes, as the user holds them.
+    columns
+        For each gene that the model was set up with, its column in `counts`, or -1.
+    covariates
+        Cells x covariates, the batch first. Categories count from 1; 0 is for those too small to correct.
+    n_categories
+        For each covariate, one more than its highest code.
+    proteins
+        Cells x proteins in the model's order, if it has any.
+    """
+
+    counts: Counts
+    columns: np.ndarray
+    covariates: np.ndarray
+    n_categories: tuple[int, ...]
+    proteins: sparse.csr_array | None = None
+
+    def __len__(self) -> int:
+        return self.counts.shape[0]
+
+    def select(self, chunk: sparse.csr_array, genes: np.ndarray) -> sparse.csr_array:
+        """Give the model's `genes` from some rows of `counts`. Missing genes are zero."""
+        columns = self.columns[genes]
+        if np.array_equal(columns, np.arange(chunk.shape[1])):
+            return chunk
+        return _placed(chunk[:, columns[columns >= 0]], columns)
+
+    def take(self, rows: np.ndarray | None, genes: np.ndarray) -> sparse.csr_array:
+        """Read some cells' counts of the model's `genes`."""
+        columns = self.columns[genes]
+        return _placed(self.counts.take(rows, columns[columns >= 0]), columns)
+
+
+def _placed(found: sparse.csr_array, columns: np.ndarray) -> sparse.csr_array:
+    if found.shape[1] == len(columns):
+        return found
+    positions = np.flatnonzero(columns >= 0).astype(found.indices.dtype)
+    return sparse.csr_array((found.data, positions[found.indices], found.indptr), (found.shape[0], len(columns)))

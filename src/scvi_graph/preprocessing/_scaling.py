@@ -1,0 +1,80 @@
+"""Log-normalise, scale and centre genes while they stay sparse."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, scale_rows, with_values
+
+_CLIP = 10  # standard deviations above the mean
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A centred matrix in sparse form: cell `i` is `values[i] - shifts[groups[i]]`."""
+
+    values: sparse.csr_array
+    shifts: np.ndarray
+    groups: np.ndarray
+
+    def dense(self, rows: np.ndarray) -> np.ndarray:
+        """Give some cells in full."""
+        return self.values[rows].toarray() - self.shifts[self.groups[rows]]
+
+    def means(self, labels: np.ndarray, n_labels: int) -> np.ndarray:
+        """Average the cells of each label."""
+        membership = sparse.eye_array(len(self.shifts), dtype=np.float32, format="csr")[self.groups]
+        return group_means(self.values, labels, n_labels) - group_means(membership, labels, n_labels) @ self.shifts
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Each gene's mean and deviation after log-normalisation: in row 0 over all cells, then for each group."""
+
+    depth: float
+    power: float
+    means: np.ndarray
+    deviations: np.ndarray
+
+    @classmethod
+    def fit(cls, counts: sparse.csr_array, totals: np.ndarray, power: float) -> Self:
+        """Measure all cells as one group, normalised to their median depth."""
+        depth = float(np.median(totals))
+        return cls(depth, power, *_moments(log_normalise(counts, totals, depth), np.zeros(len(totals), dtype=int), 1))
+
+    def extended(self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
+        """Add the groups that are not known yet. One with too few cells is scaled like all cells together."""
+        means, deviations = _moments(log_normalise(counts, totals, self.depth), groups, n_groups)
+        too_small = np.bincount(groups, minlength=n_groups) < FEWEST_CELLS_AVERAGED
+        means[too_small], deviations[too_small] = self.means[0], self.deviations[0]
+        means[: len(self.means)], deviations[: len(self.means)] = self.means, self.deviations
+        return replace(self, means=means, deviations=deviations)
+
+    def transform(
+        self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, present: np.ndarray
+    ) -> Scaled:
+        """Scale cells. A gene that is not `present` takes its mean, and so says nothing about any cell."""
+        varies = self.deviations > 1e-3
+        factors = np.where(varies & present, np.where(varies, self.deviations, 1) ** -self.power, 0).astype(np.float32)
+        logged = log_normalise(counts, totals, self.depth)
+        entries = logged.indices
+        if len(self.means) > 1:
+            entries = entries + np.repeat(groups * counts.shape[1], np.diff(logged.indptr))
+        np.minimum(logged.data, (self.means + _CLIP * self.deviations).take(entries), out=logged.data)
+        logged.data *= factors.take(entries)
+        return Scaled(logged, self.means * factors, groups)
+
+
+def log_normalise(counts: sparse.csr_array, totals: np.ndarray, depth: float) -> sparse.csr_array:
+    """Give log(1 + counts), with each cell first scaled to `depth`."""
+    scaled = scale_rows(counts, depth / np.where(totals > 0, totals, 1))
+    np.log1p(scaled.data, out=scaled.data)
+    return scaled
+
+
+def _moments(logged: sparse.csr_array, groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    values = logged.data.astype(np.float64)
+    means, squares = (group_means(with_values(logged, power), groups, n_groups) for power in (values, values**2))
+    return means.astype(np.float32), np.sqrt(np.maximum(squares - means**2, 0)).astype(np.float32)

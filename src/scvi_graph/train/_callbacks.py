@@ -1,0 +1,50 @@
+"""The progress bar, and checkpoints from which a fit resumes."""
+
+import os
+import time
+from pathlib import Path
+
+from lightning import Callback, Trainer
+from tqdm.auto import tqdm
+
+from scvi_graph.train._plan import GraphTrainingPlan
+
+
+class EpochProgressBar(Callback):
+    """One bar over both phases."""
+
+    def on_train_start(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
+        """Open the bar."""
+        hidden = not trainer.is_global_zero
+        self._bar = tqdm(desc="Pretraining", initial=trainer.current_epoch, total=trainer.max_epochs, disable=hidden)
+
+    def on_train_epoch_end(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
+        """Advance, and show the latest loss."""
+        if plan.progress.guidance is not None:
+            self._bar.set_description("Self-training", refresh=False)
+        if losses := plan.progress.history.get("train_loss"):
+            self._bar.set_postfix(loss=losses[max(losses)], refresh=False)
+        self._bar.update()
+
+    def on_train_end(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
+        """Close the bar, full even if the fit needed fewer epochs."""
+        self._bar.total = self._bar.n
+        self._bar.close()
+        del self._bar
+
+
+class Resumable(Callback):
+    """Writes the whole state of a fit to one file at the start of an epoch, at most every `interval` seconds."""
+
+    def __init__(self, path: Path, interval: float):
+        self.path, self.interval = path, interval
+        self._written = time.monotonic()
+
+    def on_train_epoch_start(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
+        """Write, if rank 0 finds it due."""
+        if trainer.current_epoch and trainer.strategy.broadcast(time.monotonic() - self._written >= self.interval):
+            partial = self.path.with_suffix(".partial")
+            trainer.save_checkpoint(partial, weights_only=False)
+            if trainer.is_global_zero:
+                os.replace(partial, self.path)
+            self._written = time.monotonic()

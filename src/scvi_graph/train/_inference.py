@@ -1,0 +1,90 @@
+"""Exact inference, a layer at a time, so that no neighbourhood is expanded and no hidden layer is held whole."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from scvi_graph._arrays import with_values
+from scvi_graph._parallel import progress, slices
+from scvi_graph.module import GraphModule
+from scvi_graph.nn import Edges, GraphEncoder, State
+from scvi_graph.train._nodes import Nodes
+
+_CHUNK_NODES = 8192
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Run a module without gradients, noise or changes to its statistics."""
+    was_training = module.training
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(was_training)
+
+
+def embed(module: GraphModule, nodes: Nodes, pretrained: bool = False) -> np.ndarray:
+    """Give the cells' embedding, as it is or as it was before self-training."""
+    encoder = module.pretrained_encoder if pretrained else module.encoder
+    with evaluating(module):
+        sent = _sent_to(len(encoder.layers) - 1, module, encoder, nodes, with_attention=False)
+        chunks = [encoder.embedding(encoder.layers[-1].receive(sent, edges)).cpu() for edges in _edges(module, nodes)]
+    return torch.cat(chunks)[: nodes.n_cells].numpy()
+
+
+def attention_weights(module: GraphModule, nodes: Nodes, depth: int) -> sparse.csr_array:
+    """Give the attention of one of ZIGACL's layers, nodes x nodes."""
+    with evaluating(module):
+        sent = _sent_to(depth, module, module.encoder, nodes, with_attention=True)
+        layer = module.encoder.layers[depth].neighbors
+        weights = torch.cat([layer.attention(sent, edges).cpu() for edges in _edges(module, nodes)])
+    return with_values(nodes.graph, weights.numpy())
+
+
+def assign(module: GraphModule, latent: np.ndarray, leaf_clusters: np.ndarray | None = None) -> Iterator[torch.Tensor]:
+    """Yield log Q for chunks of cells."""
+    grouping = None if leaf_clusters is None else torch.from_numpy(leaf_clusters).to(module.device)
+    for rows in slices(len(latent), _CHUNK_NODES):
+        with torch.no_grad():
+            found = module.head(torch.from_numpy(latent[rows]).to(module.device), grouping)
+        yield found.cpu()
+
+
+def _sent_to(depth: int, module: GraphModule, encoder: GraphEncoder, nodes: Nodes, with_attention: bool) -> State:
+    """Give what every node sends in one layer."""
+    n_nodes = nodes.graph.shape[0]
+
+    def first_states() -> Iterator[State]:
+        for rows in slices(n_nodes, _CHUNK_NODES):
+            features = torch.from_numpy(nodes.features[np.arange(rows.start, rows.stop)]).to(module.device)
+            covariates = torch.from_numpy(nodes.covariates[rows]).to(module.device)
+            yield encoder.start(module.input_offsets(features, covariates), with_attention)
+
+    sent = _joined(map(encoder.layers[0].send, first_states()), n_nodes)
+    for layer, following in zip(encoder.layers[:depth], encoder.layers[1:], strict=False):
+        sent = _joined((following.send(layer.receive(sent, edges)) for edges in _edges(module, nodes)), n_nodes)
+    return sent
+
+
+def _edges(module: GraphModule, nodes: Nodes) -> Iterator[Edges]:
+    for rows in progress(slices(nodes.graph.shape[0], _CHUNK_NODES), "Embedding cells"):
+        yield Edges.of_rows(nodes.graph, rows, module.device)
+
+
+def _joined(chunks: Iterable[State], n_rows: int) -> State:
+    """Concatenate as the chunks come. Parts that are one tensor in a chunk stay one."""
+    whole: State = ()
+    start = 0
+    for chunk in chunks:
+        if not whole:
+            made = {id(part): part.new_empty((n_rows, *part.shape[1:])) for part in chunk}
+            whole = tuple(made[id(part)] for part in chunk)
+        for target, part in zip(whole, chunk, strict=True):
+            target[start : start + len(part)] = part
+        start += len(chunk[0])
+    return whole

@@ -1,0 +1,125 @@
+"""Cells and landmarks as the encoder reads them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from scvi_graph._arrays import group_means, sample_of, unit_rows
+from scvi_graph._settings import Settings
+from scvi_graph.graph import build_graph, choose_landmarks, scale_edges
+from scvi_graph.preprocessing import Observations, Preprocessor, Projected, Scaled
+
+_LANDMARK_SAMPLE = 50_000
+_INPUT_LENGTH = 5.0  # of the components that the encoder reads, which brings the leading ones near 1
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Averages of ten or more similar training cells, in the graph's space and as the encoder's input."""
+
+    points: np.ndarray
+    features: np.ndarray
+
+
+@dataclass(frozen=True)
+class GeneFeatures:
+    """Scaled genes of the cells, then of the landmarks. Only the rows that are asked for become dense."""
+
+    cells: Scaled
+    landmarks: np.ndarray
+
+    def __getitem__(self, nodes: np.ndarray) -> np.ndarray:
+        n_cells = self.cells.values.shape[0]
+        found = self.cells.dense(np.minimum(nodes, n_cells - 1))
+        found[nodes >= n_cells] = self.landmarks[nodes[nodes >= n_cells] - n_cells]
+        return found
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The graph's nodes: the cells in their given order, then the landmarks.
+
+    Attributes
+    ----------
+    adjacency
+        The paper's A, kept only if a decoder reconstructs it.
+    graph
+        The weights that the layers use.
+    homes
+        Each node's nearest landmark.
+    points
+        The cells in the space where neighbours are found.
+    """
+
+    features: np.ndarray | GeneFeatures
+    covariates: np.ndarray
+    adjacency: sparse.csr_array | None
+    graph: sparse.csr_array
+    homes: np.ndarray
+    landmarks: Landmarks
+    points: np.ndarray
+    totals: np.ndarray
+    is_empty: np.ndarray
+
+    @property
+    def n_cells(self) -> int:
+        """Number of nodes that are cells."""
+        return len(self.is_empty)
+
+    @classmethod
+    def build(
+        cls,
+        cells: Observations,
+        preprocessor: Preprocessor,
+        projected: Projected,
+        landmarks: Landmarks | None,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> Self:
+        """Link the cells to each other and to the landmarks, which are made from these cells if there are none."""
+        settings = preprocessor.settings
+        points = np.ascontiguousarray(projected.components[:, : preprocessor.n_protein_pcs + settings.n_graph_pcs])
+        if settings.metric == "cosine":
+            points = unit_rows(points)
+        inputs: np.ndarray | Scaled
+        if settings.encoder_input == "genes":
+            inputs = preprocessor.scale(cells, projected.totals)
+        else:
+            inputs = unit_rows(projected.components)
+            inputs *= _INPUT_LENGTH
+        if landmarks is None:
+            landmarks = _make_landmarks(points, inputs, projected.is_empty, rng)
+        adjacency, homes = build_graph(points, projected.is_empty, landmarks.points, settings, device)
+        features = landmarks.features
+        return cls(
+            features=GeneFeatures(inputs, features) if isinstance(inputs, Scaled) else np.vstack([inputs, features]),
+            covariates=np.pad(cells.covariates, [(0, len(features)), (0, 0)]),
+            adjacency=adjacency if settings.graph_loss == "inner_product" else None,
+            graph=scale_edges(adjacency, settings.edge_scaling),
+            homes=homes,
+            landmarks=landmarks,
+            points=points,
+            totals=projected.totals,
+            is_empty=projected.is_empty,
+        )
+
+
+def input_width(settings: Settings, n_genes: int, n_protein_pcs: int) -> int:
+    """Give the number of features that the encoder reads."""
+    return n_genes if settings.encoder_input == "genes" else n_protein_pcs + settings.n_pcs
+
+
+def _make_landmarks(
+    points: np.ndarray, inputs: np.ndarray | Scaled, is_empty: np.ndarray, rng: np.random.Generator
+) -> Landmarks:
+    rows = sample_of(np.flatnonzero(~is_empty), _LANDMARK_SAMPLE, rng)
+    groups = choose_landmarks(points[rows], rng)
+    n_groups = groups.max() + 1
+    if isinstance(inputs, Scaled):
+        features = Scaled(inputs.values[rows], inputs.shifts, inputs.groups[rows]).means(groups, n_groups)
+    else:
+        features = group_means(inputs[rows], groups, n_groups)
+    return Landmarks(group_means(points[rows], groups, n_groups), features)

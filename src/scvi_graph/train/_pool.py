@@ -1,0 +1,94 @@
+"""The cells whose counts training reads."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from scvi_graph._arrays import sample_of
+from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise
+from scvi_graph.train._nodes import Nodes
+
+CLUSTERING_SAMPLE = 50_000
+_VALIDATION_SAMPLE = 2048
+_DEPTH_CAP = 2  # times the median
+
+
+@dataclass(frozen=True)
+class Modality:
+    """Counts, with what a likelihood needs besides.
+
+    Attributes
+    ----------
+    weights
+        Multiplies each cell's counts.
+    """
+
+    counts: sparse.csr_array
+    size_factors: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def means(self) -> np.ndarray:
+        """Each gene's mean count at a size factor of one."""
+        return (1 / self.size_factors) @ self.counts / len(self.weights)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """As many cells as the steps will visit. All cells still take part as neighbours.
+
+    Attributes
+    ----------
+    cells
+        Their rows in the data. The other attributes are in this order.
+    training, validation
+        Positions in the pool.
+    clustered
+        The training positions that are partitioned and self-trained.
+    """
+
+    cells: np.ndarray
+    training: np.ndarray
+    validation: np.ndarray
+    clustered: np.ndarray
+    counts: sparse.csr_array
+    genes: Modality
+    proteins: Modality | None
+
+    @classmethod
+    def draw(
+        cls,
+        data: Observations,
+        nodes: Nodes,
+        preprocessor: Preprocessor,
+        split: tuple[np.ndarray, np.ndarray],
+        n_visited: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Sample from the training and validation rows, and read their counts."""
+        training = sample_of(split[0], max(n_visited, CLUSTERING_SAMPLE), rng)
+        validation = sample_of(split[1], _VALIDATION_SAMPLE, rng)
+        cells = np.union1d(training, validation)
+        counts = data.take(None if len(cells) == len(data) else cells, preprocessor.genes)
+        training, validation = np.searchsorted(cells, training), np.searchsorted(cells, validation)
+        proteins = None
+        if data.proteins is not None:
+            totals = np.maximum(data.proteins[cells].sum(axis=1), 1)
+            proteins = Modality(data.proteins[cells], totals / np.median(totals), np.ones_like(totals))
+        genes = _genes(counts, nodes.totals[cells], preprocessor)
+        return cls(cells, training, validation, sample_of(training, CLUSTERING_SAMPLE, rng), counts, genes, proteins)
+
+
+def _genes(counts: sparse.csr_array, totals: np.ndarray, preprocessor: Preprocessor) -> Modality:
+    depth, likelihood = preprocessor.scaler.depth, preprocessor.settings.likelihood
+    weights = np.ones_like(totals)
+    if likelihood == "log_multinomial":
+        counts = log_normalise(counts, totals, depth)
+    elif likelihood == "multinomial":
+        # A loss for each count, whatever the protocol's depth, that the deepest cells cannot dominate.
+        modelled = counts @ np.ones(counts.shape[1], dtype=np.float32)
+        capped = np.minimum(modelled, _DEPTH_CAP * np.median(modelled))
+        weights = capped / modelled * counts.shape[1] / capped.mean()
+    return Modality(counts, totals / np.float32(depth), weights)

@@ -1,0 +1,102 @@
+"""The cluster head's start, its targets, and its final state."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from scvi_graph._arrays import group_means
+from scvi_graph._kmeans import kmeans, nearest
+from scvi_graph.clustering import Evidence, Hierarchy, partition
+from scvi_graph.module import GraphModule
+from scvi_graph.nn import sharpened
+from scvi_graph.train._inference import assign
+from scvi_graph.train._nodes import Nodes
+from scvi_graph.train._pool import Pool
+
+
+def gather_evidence(nodes: Nodes, pool: Pool, positions: np.ndarray) -> Evidence:
+    """Collect what the data themselves say about some cells of the pool."""
+    cells = pool.cells[positions]
+    counts = pool.counts if len(positions) == len(pool.cells) else pool.counts[positions]
+    return Evidence(counts, nodes.points[cells], nodes.covariates[cells, 0])
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """What all ranks must agree on during self-training.
+
+    Attributes
+    ----------
+    centres
+        The leaves' centres at the start.
+    targets
+        P, for the pool's clustered cells.
+    labels
+        Their most likely clusters when P was last made.
+    is_settled
+        Whether self-training should stop.
+    """
+
+    hierarchy: Hierarchy
+    centres: np.ndarray
+    targets: np.ndarray
+    labels: np.ndarray
+    is_settled: bool
+
+    @classmethod
+    def start(
+        cls,
+        module: GraphModule,
+        latent: np.ndarray,
+        evidence: Evidence,
+        n_clusters: int | None,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Partition the clustered cells, whose embedding `latent` is."""
+        leaves, hierarchy = partition(latent, evidence, module.settings, n_clusters, rng)
+        labels = hierarchy.cut()[leaves]
+        targets = np.eye(hierarchy.n_clusters, dtype=np.float32)[labels]
+        centres = group_means(latent, leaves, len(hierarchy.sizes))
+        return cls(hierarchy, centres, targets, labels, is_settled=hierarchy.n_clusters == 1)
+
+    def refreshed(self, module: GraphModule, latent: np.ndarray, may_settle: bool) -> Self:
+        """Sharpen the head's present assignment into a new target."""
+        assignments = torch.cat(list(assign(module, latent))).exp()
+        labels = assignments.argmax(dim=1).numpy()
+        is_settled = may_settle and bool(np.mean(labels != self.labels) < module.settings.label_tolerance)
+        return replace(self, targets=sharpened(assignments).numpy(), labels=labels, is_settled=is_settled)
+
+
+def place_head(module: GraphModule, centres: np.ndarray, hierarchy: Hierarchy) -> None:
+    """Give the head its centres, grouped at the hierarchy's chosen level."""
+    module.head.place(torch.from_numpy(centres).to(module.device), torch.from_numpy(hierarchy.cut()).to(module.device))
+
+
+def settle_head(
+    module: GraphModule, latent: np.ndarray, is_empty: np.ndarray, hierarchy: Hierarchy, rng: np.random.Generator
+) -> Hierarchy:
+    """Count every cell toward its leaf, drop the leaves that lost all theirs, and number the clusters by size.
+
+    Where too few leaves are left for the clusters, the largest are halved.
+    """
+    centres = module.head.leaf_centres()
+    n_clusters = hierarchy.n_clusters
+    latent, blank = latent[~is_empty], latent[is_empty]
+    for _ in range(2 * n_clusters + 1):
+        leaves = nearest(latent, centres)
+        sizes = np.bincount(leaves, minlength=len(centres))
+        hierarchy, kept = hierarchy.resized(sizes), np.flatnonzero(sizes)
+        centres, leaves = centres[kept], np.searchsorted(kept, leaves)
+        if len(centres) >= n_clusters:
+            sizes = hierarchy.sizes + np.bincount(nearest(blank, centres), minlength=len(centres))
+            hierarchy = replace(hierarchy, sizes=sizes)
+            place_head(module, centres, hierarchy)
+            return hierarchy
+        widest = np.bincount(leaves, np.square(latent - group_means(latent, leaves, len(kept))[leaves]).sum(1)).argmax()
+        cells = latent[leaves == widest]
+        halves = group_means(cells, kmeans(cells, min(2, len(cells)), rng), 2)
+        centres = np.vstack([centres[:widest], halves, centres[widest + 1 :]])
+        hierarchy = Hierarchy(np.insert(hierarchy.separations, widest, 0), np.ones(len(centres)), n_clusters)
+    raise ValueError(f"The cells are too alike to form {n_clusters} clusters. Ask for fewer with `n_clusters=`.")
