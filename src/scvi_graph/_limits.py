@@ -1,5 +1,7 @@
 """What the models refuse at once, instead of failing after a long wait."""
 
+import os
+import warnings
 from pathlib import Path
 
 import psutil
@@ -10,7 +12,7 @@ MAX_MODELLED_GENES = 40_000
 MAX_CATEGORIES = 5_000
 MAX_CLUSTERS = 1_000
 
-_CONTROL_GROUP = Path("/sys/fs/cgroup/memory.max")
+_CONTROL_GROUPS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_limit(count: int, limit: int, what: str, remedy: str) -> None:
@@ -29,9 +31,11 @@ def free_memory() -> int:
     """Give the bytes that this process can still take, within the caps of its container and its shell."""
     process = psutil.Process()
     used = process.memory_info()
-    room = [psutil.virtual_memory().available + psutil.swap_memory().free]
-    if _CONTROL_GROUP.exists() and (cap := _CONTROL_GROUP.read_text().strip()).isdigit():
-        room.append(int(cap) - used.rss)
+    with warnings.catch_warnings(action="ignore"):  # about statistics that some containers lack
+        room = [psutil.virtual_memory().available + psutil.swap_memory().free]
+    for path in _CONTROL_GROUPS:
+        if os.access(path, os.R_OK) and (cap := path.read_text().strip()).isdigit():
+            room.append(int(cap) - used.rss)
     if psutil.LINUX:
         for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:

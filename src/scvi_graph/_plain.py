@@ -1,6 +1,9 @@
 """Dataclasses of arrays as plain dictionaries of tensors, which torch loads without running any code."""
 
+import pickle
+import warnings
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -13,7 +16,7 @@ def to_plain(value: Any) -> Any:
     if is_dataclass(value):
         return {field.name: to_plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray):
         return torch.tensor(value.copy()) if value.dtype.kind in "biuf" else [str(item) for item in value]
     if isinstance(value, list | tuple):
@@ -35,3 +38,19 @@ def from_plain(value: Any, kind: Any) -> Any:
     if get_origin(kind) in (list, tuple):
         return get_origin(kind)(from_plain(item, get_args(kind)[0]) for item in value)
     return value.cpu().numpy() if kind is np.ndarray else value
+
+
+def read_plain(path: Path) -> Any:
+    """Read a file of `torch.save`, or raise a `ValueError` if it is damaged or holds more than plain values."""
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            raise ValueError(
+                f"{path} was not loaded: it is damaged, or holds Python objects that could run code. "
+                "A file saved by scvi-graph holds only numbers and text."
+            ) from None
+        except MemoryError:
+            raise
+        except Exception as error:  # Stray bytes can make the unpickler raise nearly anything.
+            raise ValueError(f"{path} cannot be read; it may be damaged or incomplete ({error}).") from None

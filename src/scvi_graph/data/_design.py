@@ -126,7 +126,7 @@ def protein_counts(source: Source) -> Counts:
 
 
 def match_names(known: tuple[str, ...], data: AnnData, needed: np.ndarray | None, what: str) -> np.ndarray:
-    """Give each known name's position in `data.var_names`, or -1. A repeated name that is needed is refused."""
+    """Give each known name's position in `data.var_names`, or -1. A repeated name is refused, or -1 if not needed."""
     given = _names(data)
     if given == known:
         return np.arange(len(known))
@@ -138,7 +138,7 @@ def match_names(known: tuple[str, ...], data: AnnData, needed: np.ndarray | None
             "`var_names_make_unique()` on the training data and on these, or keep the same order."
         )
     first = np.flatnonzero(~theirs.duplicated())
-    return np.append(first, -1)[theirs[first].get_indexer(ours)]
+    return np.where(repeated, -1, np.append(first, -1)[theirs[first].get_indexer(ours)])
 
 
 def _names(data: AnnData) -> tuple[str, ...]:

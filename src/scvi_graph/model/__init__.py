@@ -1,6 +1,19 @@
 """The models."""
 
+from typing import TYPE_CHECKING, Any
+
 from scvi_graph._settings import Settings
+from scvi_graph.model._hub import hub_model_class
 from scvi_graph.model._models import SCMGCA, ZIGACL, GraphModel, load_model_class
 
+if TYPE_CHECKING:
+    from scvi_graph.model._hub_model import GraphHubModel as GraphHubModel
+
 __all__ = ["SCMGCA", "ZIGACL", "GraphModel", "Settings", "load_model_class"]
+
+
+def __getattr__(name: str) -> Any:
+    # It needs the `hub` extra, and so is also left out of `__all__`.
+    if name == "GraphHubModel":
+        return hub_model_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from scvi_graph._arrays import notice
 from scvi_graph._kmeans import nearest
 from scvi_graph._settings import is_count
 from scvi_graph.model._core import Data, Indices, ModelCore
@@ -106,8 +107,12 @@ class ClustersMixin(ModelCore):
         if self.adata is None:
             return table
         preprocessor = self._trained().preprocessor
-        stability = measure_stability(embedded, self._pretrained(embedded), preprocessor, labels, len(names))
-        table.insert(2, "stability", stability)
+        table.insert(2, "stability", np.nan)
+        if embedded.has_counts():
+            pretrained = self._pretrained(embedded)
+            table["stability"] = measure_stability(embedded, pretrained, preprocessor, labels, len(names))
+        else:
+            notice("Stability needs the raw counts, which were changed after training. Keep them in a layer.")
         shares, table["follows_batch"] = batch_makeup(labels, len(names), self._source(None).covariates[0])
         table["follows_depth"] = follows_depth(labels, neighbors, embedded.nodes.totals)
         return pd.concat([table, shares.set_axis(names).add_prefix("batch:")], axis=1)

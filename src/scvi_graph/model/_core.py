@@ -26,6 +26,7 @@ Data = AnnData | MuData
 Indices = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
 
 _BYTES_PER_CELL = 1800
+_CELLS_RECOUNTED = 50
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,20 @@ class Embedded:
     nodes: Nodes
     latent: np.ndarray
 
+    def has_counts(self) -> bool:
+        """Tell whether `cells` still reads the counts that were embedded. They belong to the user, who may normalise."""
+        counts = self.cells.counts
+        rows = np.flatnonzero(counts.totals)[:_CELLS_RECOUNTED]
+        return np.allclose(counts.take(rows).sum(axis=1), counts.totals[rows], rtol=1e-3)
+
     def rows(self, indices: Indices | None) -> np.ndarray:
         """Turn positions or a mask into positions."""
         rows = np.arange(len(self.names))
         if indices is None:
             return rows
         wanted = np.atleast_1d(np.asarray(indices))
+        if wanted.ndim > 1:
+            raise ValueError(f"`indices` must have one dimension, not the shape {wanted.shape}.")
         try:
             return rows[wanted if wanted.size else []]
         except IndexError as error:
@@ -168,7 +177,7 @@ class ModelCore(SetupMixin):
 
     def _data(self, adata: Data | None) -> Data:
         if adata is None and self.adata is None:
-            raise ValueError("The model was loaded without data. Pass `adata=` here, or to `load`.")
+            raise ValueError("The model was loaded without data. Pass `adata=` to `load`, or set `model.adata`.")
         return self.adata if adata is None else adata
 
     def _source(self, adata: Data | None) -> Source:

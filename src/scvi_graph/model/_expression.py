@@ -1,6 +1,7 @@
 """What a model says about genes."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -56,9 +57,11 @@ class ExpressionMixin(ClustersMixin):
         batch_size
             Accepted as in scvi-tools. It has no effect, as decoding always runs in chunks.
         """
-        if library_size != "latent" and (isinstance(library_size, str) or not 0 < library_size < np.inf):
+        if library_size != "latent" and not (isinstance(library_size, Real) and 0 < float(library_size) < np.inf):
             raise ValueError(f'`library_size` must be a positive number or "latent", not {library_size!r}.')
         embedded = self._embedded(adata)
+        if library_size == "latent" and not embedded.has_counts():
+            raise ValueError('`library_size="latent"` needs the raw counts, which were changed after training.')
         table = self._decoded(embedded, indices, transform_batch, gene_list, self.module.decoder.shares)
         if library_size == "latent":
             counts = embedded.cells.take(embedded.rows(indices), self._trained().preprocessor.genes)

@@ -1,19 +1,19 @@
 """The saved folder: scvi-tools' own layout, written atomically and read without running any code."""
 
 import os
-import pickle
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import torch
+from scvi_graph._plain import read_plain
 
 FORMAT_VERSION = 1
 MODEL_FILE, ADATA_FILE, MDATA_FILE = "model.pt", "adata.h5ad", "mdata.h5mu"
+CARD_FILE, METADATA_FILE = "README.md", "_scvi_required_metadata.json"
 
 
-def write_files(folder: Path, writers: Mapping[str, Callable[[Path], None]]) -> None:
+def write_files(folder: Path, writers: Mapping[str, Callable[[Path], Any]]) -> None:
     """Write every file beside its place, and move them in only once all are whole."""
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
@@ -38,15 +38,7 @@ def read_model(folder: str | Path, prefix: str | None = None) -> dict[str, Any]:
     path = Path(folder) / f"{prefix or ''}{MODEL_FILE}"
     if not path.is_file():
         raise ValueError(f"There is no saved model at {path}. Pass the folder that `save` wrote.")
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise ValueError(
-            f"{path} was not loaded: it is damaged, or holds Python objects that could run code. "
-            "A model saved by scvi-graph holds only numbers and text."
-        ) from None
-    except (RuntimeError, EOFError, OSError, IndexError, KeyError) as error:
-        raise ValueError(f"{path} cannot be read; it may be damaged or incomplete ({error}).") from None
+    saved = read_plain(path)
     attributes = saved.get("attr_dict") if isinstance(saved, dict) else None
     version = attributes.get("format_version_") if isinstance(attributes, dict) else None
     if not isinstance(version, int):
@@ -54,3 +46,10 @@ def read_model(folder: str | Path, prefix: str | None = None) -> dict[str, Any]:
     if version != FORMAT_VERSION:
         raise ValueError(f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. Upgrade it.")
     return saved
+
+
+def data_path(folder: str | Path, saved: Mapping[str, Any], prefix: str | None = None) -> Path | None:
+    """Give the file of the cells that were saved with a model. One left by an earlier model does not count."""
+    name = saved["attr_dict"].get("data_file_")
+    path = Path(folder) / f"{prefix or ''}{name}"
+    return path if name in (ADATA_FILE, MDATA_FILE) and path.is_file() else None

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from scvi_graph.model._core import Data, Indices
-from scvi_graph.model._expression import ExpressionMixin
 from scvi_graph.model._files import read_model
+from scvi_graph.model._hub import HubMixin
 from scvi_graph.model._presets import SCMGCA_PAPER_WITH_BATCHES, SCMGCA_PRESETS, ZIGACL_PRESETS
 from scvi_graph.model._query import QueryMixin
 from scvi_graph.model._training import TrainingMixin
@@ -18,7 +18,7 @@ from scvi_graph.nn import ZINBDecoder
 from scvi_graph.train import attention_weights, quietly
 
 
-class GraphModel(TrainingMixin, ExpressionMixin, QueryMixin):
+class GraphModel(TrainingMixin, HubMixin, QueryMixin):
     """Every method that both models have."""
 
 
@@ -114,7 +114,8 @@ class ZIGACL(GraphModel):
 
 def load_model_class(dir_path: str | Path, prefix: str | None = None) -> type[GraphModel]:
     """Give the class, `SCMGCA` or `ZIGACL`, of the model saved in a folder."""
-    name = read_model(dir_path, prefix)["attr_dict"].get("registry_", {}).get("model_name")
+    registry = read_model(dir_path, prefix)["attr_dict"].get("registry_")
+    name = registry.get("model_name") if isinstance(registry, dict) else None
     for model_class in (SCMGCA, ZIGACL):
         if name == model_class.__name__:
             return model_class

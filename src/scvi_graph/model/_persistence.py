@@ -1,26 +1,35 @@
 """`save` and `load`."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import anndata
 import mudata
+import numpy as np
 import pandas as pd
 import torch
 from scvi.data import AnnDataManager
 from scvi.model.base import BaseModelClass
 
 from scvi_graph._plain import from_plain, to_plain
-from scvi_graph.model._core import Data, ModelCore
-from scvi_graph.model._files import ADATA_FILE, FORMAT_VERSION, MDATA_FILE, MODEL_FILE, read_model, write_files
+from scvi_graph.model._core import Data
+from scvi_graph.model._files import (
+    ADATA_FILE,
+    FORMAT_VERSION,
+    MDATA_FILE,
+    MODEL_FILE,
+    data_path,
+    read_model,
+    write_files,
+)
+from scvi_graph.model._inherited import InheritedMixin
 from scvi_graph.model._state import Blueprint, Fitted
 from scvi_graph.train import Devices
 
 
-class PersistenceMixin(ModelCore):
+class PersistenceMixin(InheritedMixin):
     """Saving and loading, in place of scvi-tools' methods, which run pickles."""
 
     def save(
@@ -40,23 +49,15 @@ class PersistenceMixin(ModelCore):
         prefix
             Put before each file's name.
         overwrite
-            Replace a model in an existing folder. Other files there are kept.
+            Replace a model in an existing folder. Other files there are kept, but an earlier model's cells are no
+            longer loaded.
         save_anndata
             Also write the cells, as `adata.h5ad` or `mdata.h5mu`.
         anndata_write_kwargs
             Passed to the data's `write`.
         """
-        folder, prefix = Path(dir_path), prefix or ""
-        if folder.exists() and not (overwrite and folder.is_dir()):
-            raise ValueError(f"{folder} already exists. Choose another folder, or pass `overwrite=True`.")
-        saved = self._saved()
-        writers: dict[str, Any] = {}
-        if save_anndata:
-            data = self._data(None)
-            name = MDATA_FILE if isinstance(data, mudata.MuData) else ADATA_FILE
-            writers[prefix + name] = lambda path: _write_data(data, path, anndata_write_kwargs)
-        writers[prefix + MODEL_FILE] = lambda path: _write_model(saved, path)
-        write_files(folder, writers)
+        folder = Path(dir_path)
+        write_files(folder, self._writers(folder, prefix or "", overwrite, save_anndata, anndata_write_kwargs))
 
     @classmethod
     def load(
@@ -64,7 +65,7 @@ class PersistenceMixin(ModelCore):
         dir_path: str | Path,
         adata: Data | None = None,
         accelerator: str = "auto",
-        device: int | str = "auto",
+        device: int | str | None = "auto",
         prefix: str | None = None,
     ) -> Self:
         """Open a saved model. A file that could run code is refused.
@@ -82,17 +83,11 @@ class PersistenceMixin(ModelCore):
             As in `save`.
         """
         saved = read_model(dir_path, prefix)
-        if adata is None:
-            for name, read in ((ADATA_FILE, anndata.read_h5ad), (MDATA_FILE, mudata.read_h5mu)):
-                if (path := Path(dir_path) / f"{prefix or ''}{name}").exists():
-                    adata = read(path)
         model = cls._restored(saved, accelerator, device)
+        if adata is None and (path := data_path(dir_path, saved, prefix)) is not None:
+            adata = (mudata.read_h5mu if path.name.endswith(MDATA_FILE) else anndata.read_h5ad)(path)
         if adata is not None:
-            source, design = model._source(adata), model._blueprint.design
-            design.covariates(source)
-            with warnings.catch_warnings(action="ignore"):  # The overlap is reported when the cells are embedded.
-                design.gene_columns(source.rna, model._fitted and model._fitted.preprocessor.genes)
-            model._attach(adata)
+            model.adata = adata
         return model
 
     @staticmethod
@@ -105,17 +100,28 @@ class PersistenceMixin(ModelCore):
         """Print the arguments of a saved model's setup."""
         AnnDataManager.view_setup_method_args(PersistenceMixin.load_registry(dir_path, prefix))
 
-    @classmethod
-    def convert_legacy_save(cls, *_: Any, **__: Any) -> NoReturn:
-        """Refuse: no model of this package was saved in scvi-tools' old format, whose files run code."""
-        raise ValueError(f"{cls.__name__} has no legacy format. Open a saved model with `load`.")
+    def _writers(
+        self, folder: Path, prefix: str, overwrite: bool, save_anndata: bool, options: dict[str, Any]
+    ) -> dict[str, Callable[[Path], Any]]:
+        """Give the function that writes each file."""
+        if folder.exists() and not (overwrite and folder.is_dir()):
+            raise ValueError(f"{folder} already exists. Choose another folder, or pass `overwrite=True`.")
+        if not save_anndata:
+            return {prefix + MODEL_FILE: lambda path: _write_model(self._saved(), path)}
+        data = self._data(None)
+        name = MDATA_FILE if isinstance(data, mudata.MuData) else ADATA_FILE
+        return {
+            prefix + name: lambda path: _write_data(data, path, options),
+            prefix + MODEL_FILE: lambda path: _write_model(self._saved(name), path),
+        }
 
-    def _saved(self) -> dict[str, Any]:
+    def _saved(self, data_file: str | None = None) -> dict[str, Any]:
         """Give the contents of `model.pt`."""
         history = {name: frame[name].to_dict() for name, frame in (self.history_ or {}).items()}
         attributes = {
             "format_version_": FORMAT_VERSION,
-            "registry_": self.registry_,
+            "data_file_": data_file,
+            "registry_": _with_lists(self.registry_),
             "init_params_": {"non_kwargs": {"n_clusters": self._blueprint.n_clusters}, "kwargs": {}},
             "is_trained_": self.is_trained_,
             "history_": history,
@@ -129,10 +135,10 @@ class PersistenceMixin(ModelCore):
         }
 
     @classmethod
-    def _restored(cls, saved: dict[str, Any], accelerator: str, device: int | str) -> Self:
+    def _restored(cls, saved: dict[str, Any], accelerator: str, device: int | str | None) -> Self:
         """Rebuild a model, without data, from the contents of `model.pt`."""
         attributes = saved["attr_dict"]
-        placement = Devices.resolve(accelerator, [device] if isinstance(device, int) else device, 1, "auto")
+        placement = Devices.single(accelerator, device)
         with _complete():
             name = attributes["registry_"]["model_name"]
         if name != cls.__name__:
@@ -146,31 +152,33 @@ class PersistenceMixin(ModelCore):
             model.init_params_ = attributes["init_params_"]
             frames = {name: pd.DataFrame({name: values}) for name, values in attributes["history_"].items()}
             model.history_ = {name: frame.rename_axis("epoch") for name, frame in frames.items()} or None
-        model.module.to(placement.preparing)
+        model.module.to(placement)
         return model
 
-    def _attach(self, data: Data) -> None:
-        """Set cells up as the model's were, and make them its own."""
-        setup = self.setup_mudata if self.registry_["setup_args"].get("modalities") else self.setup_anndata
-        setup(data, **self.registry_["setup_args"])  # type: ignore[operator]
-        manager = self._get_most_recent_anndata_manager(data, required=True)
-        self._register_manager_for_instance(manager)
-        self._adata, self._adata_manager, self._own = data, manager, None
-        self.registry_, self.summary_stats = manager.registry, manager.summary_stats
+
+def _with_lists(value: Any) -> Any:
+    """Turn a registry's arrays into lists, so that names and numbers come back alike."""
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else value
 
 
 @contextmanager
 def _complete() -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except (LookupError, TypeError, AttributeError, RuntimeError) as error:
         raise ValueError(f"The saved model is incomplete or was altered ({error!r}).") from error
 
 
 def _write_model(saved: dict[str, Any], path: Path) -> None:
     # Through a file object, a full disk is an OSError, and the temporary name stays out of the archive.
     with path.open("wb") as file:
-        torch.save(saved, file)
+        try:
+            torch.save(saved, file)
+        except RuntimeError as error:
+            # torch fails again as it closes the archive, which hides the cause.
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
 def _write_data(data: Data, path: Path, options: dict[str, Any]) -> None:

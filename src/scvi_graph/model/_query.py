@@ -61,7 +61,7 @@ class QueryMixin(PersistenceMixin):
         cells = model._observe(source)
         preprocessor, projected = fitted.preprocessor.adapt(cells, np.random.default_rng(model._seed()), where)
         model._fitted = replace(fitted, preprocessor=preprocessor)
-        model._attach(adata)
+        model.adata = adata
         model._own = model._embed(adata, cells, projected)
         return model
 
@@ -119,6 +119,8 @@ def _reindexed(adata: AnnData, columns: np.ndarray, names: pd.Index) -> AnnData:
         if var[key].dtype == object:  # Text and flags with gaps are writable only as categories.
             var[key] = var[key].astype("category")
     prepared.var = var.assign(**{PADDED: is_padded})
+    if is_padded.any():
+        prepared.varm, prepared.varp = {}, {}
     for matrix in (prepared.X, *prepared.layers.values()):
         if sparse.issparse(matrix):
             matrix.data[is_padded[matrix.tocoo().col]] = 0

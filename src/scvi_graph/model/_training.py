@@ -33,6 +33,7 @@ from scvi_graph.train import (
     quietly,
     run,
     settle_head,
+    trainer_options,
 )
 
 _FEWEST_CELLS = 3
@@ -76,7 +77,8 @@ class TrainingMixin(ModelCore):
         accelerator
             `"auto"`, `"cpu"` or `"gpu"`.
         devices
-            How many devices, or which. Several train data-parallel, and need no `strategy`.
+            How many devices, or which. Several train data-parallel, and need no `strategy`. Under `torchrun` every
+            process ends with the same model, so save it from one.
         batch_size
             Cells in a minibatch on each device; the preset's by default.
         train_size, validation_size
@@ -88,7 +90,8 @@ class TrainingMixin(ModelCore):
         snapshot_every
             Keep the embedding of every so many epochs in `snapshots`.
         checkpoint_dir
-            Folder for a checkpoint. The same call on the same data resumes from it, and removes it when done.
+            Folder for a checkpoint. The same call on the same data resumes from it, and removes it when done. With
+            several nodes, all must see it.
         checkpoint_interval
             Seconds between checkpoints.
         plan_kwargs
@@ -100,15 +103,14 @@ class TrainingMixin(ModelCore):
             if value is not None and not is_count(value):
                 raise ValueError(f"`{name}` must be a whole number of at least 1, or None, not {value!r}.")
         settings, plan_options = self._training_settings(batch_size, dict(plan_kwargs or {}))
-        options = dict(trainer_kwargs)
+        options = trainer_options(trainer_kwargs)
         placement = Devices.resolve(
             accelerator, devices, options.pop("num_nodes", None), options.pop("strategy", "auto")
         )
         if early_stopping:
             stopper = EarlyStopping(early_stopping_monitor, early_stopping_min_delta, early_stopping_patience)
-            given = options.get("callbacks") or []
-            options["callbacks"] = [*(given if isinstance(given, list | tuple) else [given]), stopper]
-        shares = _shares(train_size, validation_size, early_stopping or "check_val_every_n_epoch" in options)
+            options["callbacks"].append(stopper)
+        shares = _shares(train_size, validation_size, early_stopping or bool(options.get("check_val_every_n_epoch")))
         frozen = self._blueprint.n_reference_categories
         if frozen == self._blueprint.design.n_categories:
             notice("The query has no new batch, so there is nothing to train. Its cells are already mapped.")
@@ -117,7 +119,7 @@ class TrainingMixin(ModelCore):
         rng = np.random.default_rng(self._seed())
         with showing_progress(options.get("enable_progress_bar", True)), quietly(), self._undone_on_failure():
             cells = self._observe(self._source(None))
-            preprocessor, nodes = self._prepare(cells, rng, placement.preparing)
+            preprocessor, nodes = self._prepare(cells, settings, rng, placement.preparing)
             split = _split(nodes.is_empty, shares, rng)
             self._check_enough(len(split[0]))
             schedule = Schedule.plan(settings, len(split[0]), placement.n_ranks, max_epochs)
@@ -158,13 +160,15 @@ class TrainingMixin(ModelCore):
         return self.settings.updated(changes), plan
 
     def _prepare(
-        self, cells: Observations, rng: np.random.Generator, device: torch.device
+        self, cells: Observations, schedule: Settings, rng: np.random.Generator, device: torch.device
     ) -> tuple[Preprocessor, Nodes]:
         """Preprocess the cells and build their graph. Trained weights keep the preprocessing that they learned."""
         settings, fitted = self.settings, self._fitted
         self._check_enough(np.count_nonzero(cells.counts.totals))
         check_memory(
-            _training_bytes(cells, self.module.sizes.n_genes, settings), "Training", "Use fewer cells or genes."
+            _training_bytes(cells, self.module.sizes.n_genes, schedule),
+            "Training",
+            "Use fewer cells or genes, or a smaller `batch_size`.",
         )
         if fitted is None:
             _report_clipping(len(cells), self.module.sizes.n_genes, settings)
@@ -216,8 +220,9 @@ class TrainingMixin(ModelCore):
 
     def _checkpoint_name(self, data: GraphDataModule) -> str:
         """Name the checkpoint after the fit, so that no other fit resumes from it."""
-        digest = hashlib.sha256(repr((data.schedule, data.seed, self._blueprint.n_clusters, self.history_)).encode())
-        for values in (data.nodes.points, data.nodes.covariates, data.pool.training):
+        digest = hashlib.sha256(repr((data.schedule, data.seed, self._blueprint.n_clusters)).encode())
+        weights = (value.numpy() for value in self.module.state_dict().values())
+        for values in (data.nodes.points, data.nodes.covariates, data.pool.training, *weights):
             digest.update(np.ascontiguousarray(values))
         return f"{type(self).__name__}-{digest.hexdigest()[:16]}.ckpt"
 
@@ -269,7 +274,8 @@ def _training_bytes(cells: Observations, n_genes: int, settings: Settings) -> fl
     n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
     kept = per_cell * (2 * min(n_cells, n_visited) + 2 * n_cells * (settings.encoder_input == "genes"))
     edges = 24 * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
-    return 1300 * n_cells + edges + kept + 100 * min(settings.batch_size, n_cells) * n_genes
+    batch_size = min(settings.batch_size, n_cells)
+    return 1300 * n_cells + edges + kept + batch_size * (100 * n_genes + 24 * batch_size)
 
 
 def _report_clipping(n_cells: int, n_genes: int, settings: Settings) -> None:

@@ -7,7 +7,7 @@ from scvi_graph.train._inference import assign, attention_weights, embed, evalua
 from scvi_graph.train._nodes import Landmarks, Nodes, input_width
 from scvi_graph.train._plan import GraphTrainingPlan, Progress
 from scvi_graph.train._pool import Pool
-from scvi_graph.train._runner import quietly, run
+from scvi_graph.train._runner import quietly, run, trainer_options
 from scvi_graph.train._schedule import Schedule
 from scvi_graph.train._self_training import gather_evidence, settle_head
 
@@ -30,4 +30,5 @@ __all__ = [
     "quietly",
     "run",
     "settle_head",
+    "trainer_options",
 ]

@@ -32,6 +32,11 @@ class EpochProgressBar(Callback):
         self._bar.close()
         del self._bar
 
+    def on_exception(self, trainer: Trainer, plan: GraphTrainingPlan, exception: BaseException) -> None:  # type: ignore[override]
+        """Close the bar where it stands."""
+        if hasattr(self, "_bar"):
+            self._bar.close()
+
 
 class Resumable(Callback):
     """Writes the whole state of a fit to one file at the start of an epoch, at most every `interval` seconds."""
@@ -44,7 +49,11 @@ class Resumable(Callback):
         """Write, if rank 0 finds it due."""
         if trainer.current_epoch and trainer.strategy.broadcast(time.monotonic() - self._written >= self.interval):
             partial = self.path.with_suffix(".partial")
-            trainer.save_checkpoint(partial, weights_only=False)
-            if trainer.is_global_zero:
-                os.replace(partial, self.path)
+            try:
+                trainer.save_checkpoint(partial, weights_only=False)
+                if trainer.is_global_zero:
+                    os.replace(partial, self.path)
+            finally:
+                if trainer.is_global_zero:
+                    partial.unlink(missing_ok=True)
             self._written = time.monotonic()

@@ -80,7 +80,7 @@ class GraphTrainingPlan(TrainingPlan):
         """Give one Adam for both phases. Its rate is set at every step."""
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         # Lightning cannot clip the scaled gradients of a fused optimizer.
-        is_fused = self.trainer.precision != "16-mixed"
+        is_fused = "mixed" not in self.trainer.precision
         return torch.optim.Adam(parameters, eps=self.eps, weight_decay=self.weight_decay, fused=is_fused)
 
     def on_train_epoch_start(self) -> None:

@@ -1,22 +1,24 @@
 """Run a plan under Lightning, quietly and without leaving files."""
 
+import inspect
 import logging
 import os
 import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from scvi.train import SaveCheckpoint
 from threadpoolctl import threadpool_limits
 from torch.multiprocessing import ProcessRaisedException
 
+from scvi_graph._plain import read_plain
 from scvi_graph.train._callbacks import EpochProgressBar, Resumable
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._devices import Devices
@@ -33,6 +35,7 @@ _UNACTIONABLE = (
     ".*`srun` command is available",
     ".*find_unused_parameters=True",
 )
+_RENDEZVOUS = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "OMP_NUM_THREADS"
 
 
 @contextmanager
@@ -53,6 +56,19 @@ def quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
+def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Check a user's arguments for `lightning.Trainer`, and give them with `callbacks` as a list of its own."""
+    if unknown := given.keys() - inspect.signature(Trainer.__init__).parameters.keys():
+        raise ValueError(f"Neither `train` nor `lightning.Trainer` takes {sorted(unknown)}. Settings go to the model.")
+    callbacks = given.get("callbacks") or []
+    callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
+    if any(isinstance(callback, SaveCheckpoint) for callback in callbacks):
+        raise ValueError(
+            "`SaveCheckpoint` would save a model that has no clusters yet. Pass `checkpoint_dir=` instead."
+        )
+    return given | {"callbacks": callbacks}
+
+
 def run(
     plan: GraphTrainingPlan,
     data: GraphDataModule,
@@ -60,33 +76,49 @@ def run(
     checkpoint: Resumable | None,
     options: dict[str, Any],
 ) -> Trainer:
-    """Fit the plan, from the checkpoint if it exists. `options` go to `lightning.Trainer`."""
-    given = options.get("callbacks") or []
-    callbacks: list[Callback] = [given] if isinstance(given, Callback) else list(given)
+    """Fit the plan, from the checkpoint if it exists. `options` come from `trainer_options`."""
+    callbacks: list[Callback] = list(options["callbacks"])
     plan.is_watched = bool(callbacks or options.get("logger") or options.get("enable_checkpointing"))
     defaults = {
         "logger": False,
-        "enable_checkpointing": any(hasattr(callback, "best_model_path") for callback in callbacks),
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "limit_val_batches": 1.0 if len(data.pool.validation) else 0,
         "gradient_clip_val": data.schedule.settings.gradient_clip or None,
     }
-    if options.get("enable_progress_bar", True):
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if options.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(EpochProgressBar())
     if checkpoint is not None:
         callbacks.append(checkpoint)
-    fixed = {"callbacks": callbacks, "enable_progress_bar": False, "use_distributed_sampler": False}
-    arguments = devices.trainer_arguments()
-    is_forked = getattr(arguments["strategy"], "_start_method", None) == "fork"
-    if is_forked or devices.n_ranks == 1:
+    fixed = {"callbacks": callbacks, "enable_progress_bar": has_bar, "use_distributed_sampler": False}
+    is_self_contained = devices.n_ranks == 1 or devices.start_method in ("fork", "spawn")
+    if is_self_contained:
         # Otherwise a job scheduler's variables make Lightning wait for ranks that nobody starts.
         defaults["plugins"] = [LightningEnvironment()]
-    trainer = Trainer(max_epochs=data.schedule.n_epochs, **arguments, **(defaults | options | fixed))
-    resumed: Path | None = checkpoint.path if checkpoint is not None and checkpoint.path.exists() else None
-    with _plain_errors(), _one_thread(is_forked):
+    resumed = checkpoint.path if checkpoint is not None and checkpoint.path.exists() else None
+    if resumed is not None:
+        read_plain(resumed)
+    trainer = Trainer(max_epochs=data.schedule.n_epochs, **devices.trainer_arguments(), **(defaults | options | fixed))
+    environment = _same_environment() if is_self_contained else nullcontext()
+    with _plain_errors(trainer), environment, _one_thread(devices.start_method == "fork"):
         trainer.fit(plan, datamodule=data, ckpt_path=resumed, weights_only=True)
     return trainer
+
+
+@contextmanager
+def _same_environment() -> Iterator[None]:
+    """Undo the changes to the variables by which ranks meet, which would mislead the next fit."""
+    before = {name: os.environ.get(name) for name in _RENDEZVOUS}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -97,8 +129,8 @@ def _one_thread(is_forked: bool) -> Iterator[None]:
         return
     n_threads = torch.get_num_threads()
     try:
-        # The variable keeps Lightning from raising the number again, and its rendezvous variables are undone too.
-        with threadpool_limits(1), patch.dict(os.environ, OMP_NUM_THREADS="1"):
+        os.environ["OMP_NUM_THREADS"] = "1"  # Without it, Lightning raises the number again.
+        with threadpool_limits(1):
             torch.set_num_threads(1)
             yield
     finally:
@@ -106,7 +138,7 @@ def _one_thread(is_forked: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
+def _plain_errors(trainer: Trainer) -> Iterator[None]:
     """Raise what happened, not Lightning's exit after Ctrl-C or another process's wrapper."""
     handler = signal.getsignal(signal.SIGINT)
     try:
@@ -114,6 +146,9 @@ def _plain_errors() -> Iterator[None]:
     except SystemExit as exit_:
         if not isinstance(exit_.__context__, KeyboardInterrupt):
             raise
+        # A signal to this process alone would leave the ranks that it started running.
+        for process in getattr(trainer.strategy.launcher, "procs", ()):
+            process.kill()
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, handler)
         raise KeyboardInterrupt from None

@@ -1,0 +1,110 @@
+"""The model card that a hub shows."""
+
+import html
+import re
+from dataclasses import asdict
+
+import numpy as np
+
+from scvi_graph import __version__
+from scvi_graph.model._expression import ExpressionMixin
+
+_N_GENES_PER_CLUSTER = 5
+_LICENSE_IDENTIFIER = re.compile(r"[a-z0-9][a-z0-9.+_-]*")
+_MARKUP = re.compile(r"[\\`*_\[\]#|$~]|^[-+=]")
+
+_CARD = """\
+---
+library_name: scvi-tools
+license: "{license}"
+tags:
+- biology
+- genomics
+- single-cell
+- scvi-graph
+- model_cls_name:{name}
+---
+
+# {name}: {n_clusters} clusters of {n_cells:,} cells
+
+{description}Trained with scvi-graph {version}, an independent plugin for scvi-tools. Licence: {license}.
+{contents}
+
+## Use
+
+```python
+from scvi_graph import {name}
+
+reference = {name}.pull_from_hub("owner/repository")
+cells = {name}.load_query_data(query, reference).cell_summary()
+```
+
+`query` holds raw counts, set up as below. Genes are matched by name, and its batches may be new.
+
+{setup}
+
+## Clusters
+
+{clusters}
+
+## Settings
+
+Preset: {preset}.
+
+{settings}
+
+## Genes
+
+{n_genes:,} of {n_all_genes:,} genes are modelled.
+
+<details><summary>Their names</summary>
+
+{genes}
+
+</details>
+{proteins}"""
+
+
+def write_card(model: ExpressionMixin, license: str, description: str | None, has_data: bool) -> str:
+    """Give a trained model's card in Markdown. Names and the description show as the text that they are."""
+    if not isinstance(license, str) or not _LICENSE_IDENTIFIER.fullmatch(license.lower()):
+        raise ValueError(f'`license` must be an identifier, such as "cc-by-4.0", "mit" or "other", not {license!r}.')
+    hierarchy, blueprint = model._trained().hierarchy, model._blueprint
+    leaf_clusters, names = model._level(None)
+    sizes = np.bincount(leaf_clusters, hierarchy.sizes).astype(int)
+    ranked = model.rank_genes(len(model.genes)).groupby("cluster", observed=True).head(_N_GENES_PER_CLUSTER)
+    clusters = [
+        (name, f"{size:,}", ", ".join(ranked.index[ranked["cluster"] == name]))
+        for name, size in zip(names, sizes, strict=True)
+    ]
+    setup = [(name, value) for name, value in model.registry_["setup_args"].items() if value is not None]
+    paragraphs = [_text(part) for part in re.split(r"\n\s*\n", description or "") if part.strip()]
+    proteins = blueprint.design.protein_names
+    return _CARD.format(
+        name=type(model).__name__,
+        license=license.lower(),
+        version=__version__,
+        n_clusters=len(names),
+        n_cells=sizes.sum(),
+        description="".join(f"{paragraph}\n\n" for paragraph in paragraphs),
+        contents="The model was saved with its cells." if has_data else "The model was saved without its cells.",
+        setup=_table(("Argument", "Value"), setup) if setup else "The counts are in `X`, and there are no batches.",
+        clusters=_table(("Cluster", "Cells", "Top genes"), clusters),
+        preset=_text(blueprint.preset),
+        settings=_table(("Setting", "Value"), list(asdict(model.settings).items())),
+        n_genes=len(model.genes),
+        n_all_genes=len(blueprint.design.gene_names),
+        genes=_text(", ".join(model.genes)),
+        proteins=f"\n## Proteins\n\n{_text(', '.join(proteins))}\n" if proteins else "",
+    )
+
+
+def _table(header: tuple[str, ...], rows: list) -> str:
+    lines = [header, ("---",) * len(header), *(map(_text, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(value: object) -> str:
+    """Escape a value for one line of Markdown, in ASCII, because scvi-tools reads cards in the locale's encoding."""
+    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))
+    return html.escape(escaped, quote=False).encode("ascii", "xmlcharrefreplace").decode()
