@@ -1,22 +1,24 @@
-"""The pipelines that users run today: scanpy with Harmony and Leiden, and scVI."""
+"""The pipelines that users run today: scanpy with Harmony and Leiden, scVI and totalVI."""
+
+from typing import Any
 
 import numpy as np
 import scanpy as sc
 from anndata import AnnData
 
 
-def variable_genes(adata, batch_key=None):
-    """Log-normalise a copy, and mark its 2,000 most variable genes."""
-    logged = adata.copy()
+def variable_genes(adata: AnnData, batch_key: str | None = None, in_place: bool = False) -> AnnData:
+    """Log-normalise, and mark the 2,000 most variable genes."""
+    logged = adata if in_place else adata.copy()
     sc.pp.normalize_total(logged)
     sc.pp.log1p(logged)
     sc.pp.highly_variable_genes(logged, n_top_genes=min(2000, adata.n_vars), batch_key=batch_key)
     return logged
 
 
-def scanpy_embedding(adata, batch_key=None, seed=0):
+def scanpy_embedding(adata: AnnData, batch_key: str | None = None, seed: int = 0, in_place: bool = False) -> np.ndarray:
     """Give 50 principal components, corrected by Harmony when there are batches."""
-    logged = variable_genes(adata, batch_key)
+    logged = variable_genes(adata, batch_key, in_place)
     sc.pp.pca(logged, n_comps=50, random_state=seed)
     pcs = logged.obsm["X_pca"]
     if batch_key is None:
@@ -27,24 +29,47 @@ def scanpy_embedding(adata, batch_key=None, seed=0):
     return np.asarray(harmony.Z_corr, dtype=np.float32)
 
 
-def scvi_model(adata, batch_key=None):
-    """Train scVI with its defaults on scanpy's variable genes."""
-    import scvi
+def variable_counts(adata: AnnData, batch_key: str | None = None) -> AnnData:
+    """Give the raw counts of scanpy's variable genes."""
+    return adata[:, variable_genes(adata, batch_key).var["highly_variable"].to_numpy()].copy()
 
-    scvi.settings.seed = 0
-    counts = adata[:, variable_genes(adata, batch_key).var["highly_variable"].to_numpy()].copy()
+
+def scvi_model(adata: AnnData, batch_key: str | None = None, **training: Any) -> Any:
+    """Train scVI with its defaults on scanpy's variable genes."""
+    scvi = _seeded_scvi()
+    counts = variable_counts(adata, batch_key)
     scvi.model.SCVI.setup_anndata(counts, batch_key=batch_key)
     model = scvi.model.SCVI(counts)
-    model.train(enable_progress_bar=False)
+    model.train(**{"enable_progress_bar": False} | training)
     return model
 
 
-def leiden(embedding, seed=0, n_clusters=None):
+def scarches_embedding(reference: Any, query: AnnData, **training: Any) -> np.ndarray:
+    """Map cells onto an scVI model, with the settings of scvi-tools' tutorial."""
+    query = query.copy()
+    reference.prepare_query_anndata(query, reference)
+    model = reference.load_query_data(query, reference)
+    model.train(**training | {"max_epochs": training.get("max_epochs") or 200}, plan_kwargs={"weight_decay": 0.0})
+    return model.get_latent_representation()
+
+
+def totalvi_embedding(rna: AnnData, proteins: AnnData, batch_key: str | None = None, **training: Any) -> np.ndarray:
+    """Train totalVI with its defaults on scanpy's variable genes and all proteins."""
+    scvi = _seeded_scvi()
+    counts = variable_counts(rna, batch_key)
+    counts.obsm["proteins"] = proteins.to_df()
+    scvi.model.TOTALVI.setup_anndata(counts, "proteins", batch_key=batch_key)
+    model = scvi.model.TOTALVI(counts)
+    model.train(**training)
+    return model.get_latent_representation()
+
+
+def leiden(embedding: np.ndarray, seed: int = 0, n_clusters: int | None = None) -> np.ndarray:
     """Cluster at the default resolution, or bisect the resolution toward `n_clusters`."""
     cells = AnnData(shape=(len(embedding), 0), obsm={"embedding": embedding})
     sc.pp.neighbors(cells, n_neighbors=15, use_rep="embedding", random_state=seed)
 
-    def at(resolution):
+    def at(resolution: float) -> np.ndarray:
         sc.tl.leiden(cells, resolution=resolution, flavor="igraph", n_iterations=2, random_state=seed)
         return cells.obs["leiden"].cat.codes.to_numpy()
 
@@ -59,3 +84,11 @@ def leiden(embedding, seed=0, n_clusters=None):
             break
         low, high = (middle, high) if found < n_clusters else (low, middle)
     return min(tried, key=lambda labels: abs(labels.max() + 1 - n_clusters))
+
+
+def _seeded_scvi() -> Any:
+    # Imported late, so that scanpy's peak memory does not include torch.
+    import scvi
+
+    scvi.settings.seed = 0
+    return scvi

@@ -1,0 +1,14 @@
+"""Each module is an experiment, and lists its parts in `STUDIES`."""
+
+NAMES = (
+    "quality",
+    "ablations",
+    "robustness",
+    "denoising",
+    "batches",
+    "mapping",
+    "proteins",
+    "speed",
+    "scale",
+    "timings",
+)

@@ -1,0 +1,11 @@
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def harness(monkeypatch):
+    """Import a module of the benchmarks, which are not installed."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    return lambda name: import_module(f"benchmarks.{name}")
