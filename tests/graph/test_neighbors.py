@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from scvi_graph.graph import _neighbors, nearest_neighbors
+
+
+def cloud(n_points, n_dimensions, seed):
+    return np.random.default_rng(seed).normal(size=(n_points, n_dimensions)).astype(np.float32)
+
+
+clouds = st.builds(cloud, st.integers(1, 80), st.integers(1, 12), st.integers(0, 999))
+
+
+def assert_nearest(points, distances, neighbors):
+    squares = cdist(points, points, "sqeuclidean")
+    assert_allclose(distances, np.sort(squares)[:, : neighbors.shape[1]], atol=1e-4)
+    assert_allclose(distances, np.take_along_axis(squares, neighbors, axis=1), atol=1e-4)
+    assert all(len(set(row)) == len(row) for row in neighbors)
+
+
+@given(clouds, st.integers(1, 20))
+def test_exact_neighbours(points, n_neighbors):
+    distances, neighbors = nearest_neighbors(points, n_neighbors)
+    assert neighbors.shape == (len(points), min(n_neighbors, len(points)))
+    assert_array_equal(neighbors[:, 0], np.arange(len(points)))
+    assert_nearest(points, distances, neighbors)
+
+
+@given(clouds)
+def test_brute_force_in_blocks(points):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_neighbors, "_DEVICE_CHUNK_ENTRIES", 500)
+        assert_nearest(points, *_neighbors.brute_force(points, min(5, len(points)), torch.device("cpu")))
+
+
+@pytest.mark.parametrize("n_twins", [2, 5, 30])
+def test_a_point_comes_before_its_twins(n_twins):
+    points = np.repeat(cloud(4, 3, 0), n_twins, axis=0)
+    distances, neighbors = nearest_neighbors(points, 5)
+    assert_array_equal(neighbors[:, 0], np.arange(len(points)))
+    assert (distances >= 0).all()
+    assert_nearest(points, distances, neighbors)
+
+
+def test_the_inverted_file_finds_nearly_all_neighbours(monkeypatch):
+    points = cloud(4000, 8, 0) + 2 * cloud(10, 8, 1)[np.arange(4000) % 10]
+    exact = nearest_neighbors(points, 15)[1]
+    monkeypatch.setattr(_neighbors, "_EXACT_UP_TO", 1000)
+    monkeypatch.setattr(_neighbors, "_QUERY_CHUNK", 1500)
+    distances, found = nearest_neighbors(points, 15)
+    assert 0.95 < (exact[:, 1:, None] == found[:, None]).any(axis=2).mean() < 1
+    assert_array_equal(found[:, 0], np.arange(4000))
+    assert_allclose(distances, np.square(points[found] - points[:, None]).sum(axis=2), atol=1e-3)
+
+
+def test_a_point_stands_in_for_neighbours_that_the_inverted_file_misses(monkeypatch):
+    monkeypatch.setattr(_neighbors, "_EXACT_UP_TO", 10)
+    monkeypatch.setattr(_neighbors, "_N_PROBES", 1)
+    points = cloud(100, 3, 0)
+    distances, found = nearest_neighbors(points, 30)
+    assert_array_equal(found[:, -1], np.arange(100))
+    assert_allclose(distances, np.square(points[found] - points[:, None]).sum(axis=2), atol=1e-4)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from scvi_graph import datasets
+from scvi_graph._settings import Settings
+from scvi_graph.preprocessing import Counts, Observations, Preprocessor
+
+ADATA = datasets.simulate(200, 120, 3, n_batches=2)
+DENSE = ADATA.X.toarray() * (np.arange(200) != 9)[:, None]
+CODES = 1 + ADATA.obs["batch"].cat.codes.to_numpy().astype(np.int64)[:, None]
+
+
+def observe(rows=slice(None), genes=slice(None)):
+    columns = np.full(120, -1)
+    columns[genes] = np.arange(len(columns[genes]))
+    return Observations(Counts(DENSE[rows][:, genes]), columns, CODES[rows], (3,))
+
+
+@pytest.fixture(scope="module", params=["clusters", "zscore", "none"])
+def fitted(request):
+    settings, rng = Settings().updated({"n_genes": 80, "batch_correction": request.param}), np.random.default_rng(0)
+    return Preprocessor.fit(observe(), settings, None, rng).adapt(observe(), rng)
+
+
+def test_transform_gives_what_fitting_gave(fitted):
+    preprocessor, projected = fitted
+    assert len(preprocessor.genes) == 80
+    assert_array_equal(preprocessor.transform(observe()).components, projected.components)
+    assert np.flatnonzero(projected.is_empty).tolist() == [9]
+    assert not projected.components[9].any()
+
+
+def test_neither_companions_nor_the_order_of_genes_matter(fitted):
+    preprocessor, projected = fitted
+    found = preprocessor.transform(observe([150, 9, 2], np.random.default_rng(0).permutation(120)))
+    assert_allclose(found.components, projected.components[[150, 9, 2]], atol=1e-4)
+
+
+def test_the_depth_of_missing_genes_is_made_up(fitted):
+    preprocessor, projected = fitted
+    totals = preprocessor.transform(observe(genes=np.arange(30, 120))).totals
+    assert np.mean(totals[10:] / projected.totals[10:]) == pytest.approx(1, abs=0.01)
