@@ -27,7 +27,16 @@ _ATTENTION_CHANGES = {
 #: Settings that take the paper's value, one at a time.
 _REVERTED = {
     f"paper-{name.replace('_', '-')}": name
-    for name in ("gene_selection", "encoder_input", "graph_loss", "partition", "target", "embedding")
+    for name in (
+        "gene_selection",
+        "gene_weighting",
+        "whitening",
+        "encoder_input",
+        "graph_loss",
+        "partition",
+        "target",
+        "embedding",
+    )
 }
 _WRONG_K = {f"k{error:+}": error for error in (-2, -1, 1, 2)}
 _UNKNOWN = "-k-unknown"
