@@ -83,7 +83,7 @@ class ClustersMixin(ModelCore):
         """Describe each cluster, from the model's own cells.
 
         - `n_cells`, `fraction`: its size.
-        - `stability`, 0 to 1: its mean Jaccard overlap with the best match when samples of the cells are partitioned anew.
+        - `stability`, 0 to 1: its mean Jaccard overlap with its best match in new partitions of sampled cells.
         - `nearest_cluster`, `separation`: its closest neighbour, and the height at which it joins `cluster_tree()`.
         - `follows_batch`: nearly all of it comes from batches that the other clusters draw little from.
         - `follows_depth`: sequencing depth alone tells it from its nearest cluster.

@@ -39,7 +39,7 @@ class Embedded:
     latent: np.ndarray
 
     def has_counts(self) -> bool:
-        """Tell whether `cells` still reads the counts that were embedded. They belong to the user, who may normalise."""
+        """Tell whether `cells` still reads the counts that were embedded. The user may have normalised them."""
         counts = self.cells.counts
         rows = np.flatnonzero(counts.totals)[:_CELLS_RECOUNTED]
         return np.allclose(counts.take(rows).sum(axis=1), counts.totals[rows], rtol=1e-3)

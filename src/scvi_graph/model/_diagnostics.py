@@ -1,4 +1,4 @@
-"""Checks of the clusters: do they come back, and do they follow something technical?"""
+"""Checks of the clusters: whether they come back, and whether they follow something technical."""
 
 import numpy as np
 import pandas as pd

@@ -48,6 +48,8 @@ class Resumable(Callback):
     def on_train_epoch_start(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
         """Write, if rank 0 finds it due."""
         if trainer.current_epoch and trainer.strategy.broadcast(time.monotonic() - self._written >= self.interval):
+            # Lightning does this only after the hook, and would resume as if this epoch's steps were done.
+            trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
             partial = self.path.with_suffix(".partial")
             try:
                 trainer.save_checkpoint(partial, weights_only=False)

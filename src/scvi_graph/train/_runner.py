@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from scvi.train import SaveCheckpoint
 from threadpoolctl import threadpool_limits
@@ -48,12 +48,16 @@ def quietly() -> Iterator[None]:
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         with warnings.catch_warnings():
-            for message in _UNACTIONABLE:
-                warnings.filterwarnings("ignore", message)
+            _ignore_unactionable()
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+def _ignore_unactionable(*_: Any, **__: Any) -> None:
+    for message in _UNACTIONABLE:
+        warnings.filterwarnings("ignore", message)
 
 
 def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +96,8 @@ def run(
         callbacks.append(EpochProgressBar())
     if checkpoint is not None:
         callbacks.append(checkpoint)
+    if devices.start_method == "spawn":  # New interpreters do not inherit the filters.
+        callbacks.append(LambdaCallback(setup=_ignore_unactionable))
     fixed = {"callbacks": callbacks, "enable_progress_bar": has_bar, "use_distributed_sampler": False}
     is_self_contained = devices.n_ranks == 1 or devices.start_method in ("fork", "spawn")
     if is_self_contained:
