@@ -67,7 +67,7 @@ def _where_counts_are(adata: AnnData) -> str:
 
 
 def _layer_names(adata: AnnData) -> list[str]:
-    return [name for name in adata.layers if name is not None]
+    return list(filter(None, adata.layers.keys()))
 
 
 def _starts_with_counts(matrix: Any) -> bool:

@@ -11,7 +11,7 @@ from anndata import AnnData
 from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, notice
 from scvi_graph.data._counts import get_counts
 from scvi_graph.data._source import Source
-from scvi_graph.preprocessing import Counts, Observations
+from scvi_graph.preprocessing import Observations
 
 logger = logging.getLogger(__name__)
 
@@ -97,14 +97,14 @@ class Design:
             found = match_names(self.protein_names, source.protein, None, "proteins")
             if missing := [name for name, column in zip(self.protein_names, found, strict=True) if column < 0]:
                 raise ValueError(f"The model needs all of its proteins, but these are missing: {_some(missing)}.")
-            proteins = protein_counts(source).take(None, found)
+            proteins = get_counts(source.protein, source.protein_layer).take(None, found)
         return Observations(get_counts(source.rna, source.layer), columns, covariates, self.n_categories, proteins)
 
     def gene_columns(self, rna: AnnData, modelled: np.ndarray | None) -> np.ndarray:
         """Give each known gene's column in `rna`, or -1. Report the overlap, and refuse one that is too low."""
         columns = match_names(self.gene_names, rna, modelled, "genes")
         if PADDED in rna.var:
-            columns[(columns >= 0) & rna.var[PADDED].to_numpy(dtype=bool)[columns]] = -1
+            columns[(columns >= 0) & np.asarray(rna.var[PADDED], dtype=bool)[columns]] = -1
         needed = np.arange(len(columns)) if modelled is None else modelled
         n_found = int((columns[needed] >= 0).sum())
         overlap = f"The data have {n_found:,} of the model's {len(needed):,} genes ({n_found / len(needed):.0%})."
@@ -118,11 +118,6 @@ class Design:
         elif not np.array_equal(columns, np.arange(rna.n_vars)):
             logger.info(f"{overlap} They are matched by name.")
         return columns
-
-
-def protein_counts(source: Source) -> Counts:
-    """Give the checked antibody counts."""
-    return get_counts(source.protein, source.protein_layer)
 
 
 def match_names(known: tuple[str, ...], data: AnnData, needed: np.ndarray | None, what: str) -> np.ndarray:

@@ -41,17 +41,19 @@ class Source:
                 "`setup_anndata` takes an AnnData and `setup_mudata` a MuData, and the model then takes the same kind."
             )
 
+        parts = getattr(data, "mod", {})
+
         def part(argument: str) -> Any:
             if (name := modalities.get(argument)) is None:
                 return data
-            if name not in data.mod:
-                raise ValueError(f"There is no modality {name!r}. The MuData has {list(data.mod)}.")
-            if not data.mod[name].obs_names.equals(data.obs_names):
+            if name not in parts:
+                raise ValueError(f"There is no modality {name!r}. The MuData has {list(parts)}.")
+            if not parts[name].obs_names.equals(data.obs_names):
                 raise ValueError(
                     f"The modality {name!r} does not hold the MuData's cells in their order. Keep the shared cells "
                     "first, as `muon.pp.intersect_obs` does."
                 )
-            return data.mod[name]
+            return parts[name]
 
         batch_key = setup.get("batch_key")
         covariates = [None if batch_key is None else _column(part("batch_key").obs, batch_key)]

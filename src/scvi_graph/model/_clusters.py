@@ -108,9 +108,9 @@ class ClustersMixin(ModelCore):
             return table
         preprocessor = self._trained().preprocessor
         table.insert(2, "stability", np.nan)
-        if embedded.has_counts():
+        if (counted := self._with_counts(embedded)) is not None:
             pretrained = self._pretrained(embedded)
-            table["stability"] = measure_stability(embedded, pretrained, preprocessor, labels, len(names))
+            table["stability"] = measure_stability(counted, pretrained, preprocessor, labels, len(names))
         else:
             notice("Stability needs the raw counts, which were changed after training. Keep them in a layer.")
         shares, table["follows_batch"] = batch_makeup(labels, len(names), self._source(None).covariates[0])

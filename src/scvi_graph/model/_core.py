@@ -1,8 +1,8 @@
 """A model's construction, and the path from any cells to their embedding."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,8 @@ from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Observations, Projected
 from scvi_graph.train import Nodes, embed, quietly
 
-Data = AnnData | MuData
-Indices = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
+Data: TypeAlias = AnnData | MuData
+Indices: TypeAlias = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
 
 _BYTES_PER_CELL = 1800
 _CELLS_RECOUNTED = 50
@@ -37,12 +37,6 @@ class Embedded:
     cells: Observations
     nodes: Nodes
     latent: np.ndarray
-
-    def has_counts(self) -> bool:
-        """Tell whether `cells` still reads the counts that were embedded. The user may have normalised them."""
-        counts = self.cells.counts
-        rows = np.flatnonzero(counts.totals)[:_CELLS_RECOUNTED]
-        return np.allclose(counts.take(rows).sum(axis=1), counts.totals[rows], rtol=1e-3)
 
     def rows(self, indices: Indices | None) -> np.ndarray:
         """Turn positions or a mask into positions."""
@@ -66,6 +60,12 @@ class ModelCore(SetupMixin):
     _changes_with_batches: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     module: GraphModule
+    registry_: dict[str, Any]
+    _adata: Data | None
+    train_indices_: np.ndarray | None
+    validation_indices_: np.ndarray | None
+    test_indices_: np.ndarray | None
+    history_: dict[str, pd.DataFrame] | None
 
     def __init__(
         self,
@@ -202,6 +202,16 @@ class ModelCore(SetupMixin):
         if data is self.adata:
             self._own = embedded
         return embedded
+
+    def _with_counts(self, embedded: Embedded) -> Embedded | None:
+        """Give the cells with counts that can be read, or `None` if the user has since normalised those in place."""
+        if embedded is not self._own:
+            return embedded
+        if (source := self._source(None)).rna.isbacked:  # anndata closes and reopens the file as it sees fit.
+            return replace(embedded, cells=self._observe(source))
+        counts = embedded.cells.counts
+        rows = np.flatnonzero(counts.totals)[:_CELLS_RECOUNTED]
+        return embedded if np.allclose(counts.take(rows).sum(axis=1), counts.totals[rows], rtol=1e-3) else None
 
     def _embed(self, data: Data, cells: Observations, projected: Projected) -> Embedded:
         fitted = self._trained()

@@ -52,6 +52,6 @@ def follows_depth(labels: np.ndarray, neighbors: np.ndarray, totals: np.ndarray)
     for cluster, neighbor in enumerate(neighbors):
         own, other = depths[cluster], depths[neighbor]
         if min(len(own), len(other)) >= FEWEST_CELLS_AVERAGED:
-            auroc = np.mean([np.searchsorted(other, own, side).mean() for side in ("left", "right")]) / len(other)  # type: ignore[call-overload]
+            auroc = np.mean([np.searchsorted(other, own, side).mean() for side in ("left", "right")]) / len(other)
             flags[cluster] = max(auroc, 1 - auroc) >= _DEPTH_AUROC
     return flags

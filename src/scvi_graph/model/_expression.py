@@ -60,14 +60,13 @@ class ExpressionMixin(ClustersMixin):
         if library_size != "latent" and not (isinstance(library_size, Real) and 0 < float(library_size) < np.inf):
             raise ValueError(f'`library_size` must be a positive number or "latent", not {library_size!r}.')
         embedded = self._embedded(adata)
-        if library_size == "latent" and not embedded.has_counts():
-            raise ValueError('`library_size="latent"` needs the raw counts, which were changed after training.')
-        table = self._decoded(embedded, indices, transform_batch, gene_list, self.module.decoder.shares)
+        depths: Any = library_size
         if library_size == "latent":
-            counts = embedded.cells.take(embedded.rows(indices), self._trained().preprocessor.genes)
-            table *= counts.sum(axis=1)[:, None]
-        else:
-            table *= library_size
+            if (counted := self._with_counts(embedded)) is None:
+                raise ValueError('`library_size="latent"` needs the raw counts, which were changed after training.')
+            depths = counted.cells.take(embedded.rows(indices), self._trained().preprocessor.genes).sum(axis=1)[:, None]
+        table = self._decoded(embedded, indices, transform_batch, gene_list, self.module.decoder.shares)
+        table *= depths
         return table.to_numpy() if return_numpy else table
 
     def differential_expression(
@@ -106,11 +105,10 @@ class ExpressionMixin(ClustersMixin):
         """
         self._trained()
         data, source = self._data(adata), self._source(adata)
-        obs = source.rna.obs.copy()
-        if data is not source.rna:
-            for name, modality in data.mod.items():
-                obs = obs.assign(**modality.obs.add_prefix(f"{name}:").reindex(obs.index))
-            obs = obs.assign(**{key: data.obs[key].array for key in data.obs if key not in obs})
+        obs: pd.DataFrame = source.rna.obs.copy()
+        for name, modality in getattr(data, "mod", {}).items():
+            obs = obs.assign(**modality.obs.add_prefix(f"{name}:").reindex(obs.index))
+        obs = obs.assign(**{str(key): data.obs[key].values for key in data.obs.columns if key not in obs})
         if groupby is None and idx1 is None:
             groupby, obs["cluster"] = "cluster", self.predict(adata).array
         if batch_correction:

@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NoReturn
 
 import numpy as np
+import rich.pretty  # noqa: F401  (scvi-tools 1.4 prints setups with it, but does not import it.)
 from scvi.data import AnnDataManager
 
 from scvi_graph.model._core import Data, ModelCore
@@ -24,7 +25,7 @@ class InheritedMixin(ModelCore):
         with warnings.catch_warnings(action="ignore"):  # The overlap is reported when the cells are embedded.
             design.gene_columns(source.rna, None if self._fitted is None else self._fitted.preprocessor.genes)
         arguments = self.registry_["setup_args"]
-        (self.setup_mudata if arguments.get("modalities") else self.setup_anndata)(adata, **arguments)  # type: ignore[operator]
+        (self.setup_mudata if arguments.get("modalities") else self.setup_anndata)(adata, **arguments)
         manager = self._get_most_recent_anndata_manager(adata, required=True)
         self._register_manager_for_instance(manager)
         self._adata, self._adata_manager, self._own = adata, manager, None

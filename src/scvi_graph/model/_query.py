@@ -113,7 +113,7 @@ def _reindexed(adata: AnnData, columns: np.ndarray, names: pd.Index) -> AnnData:
         raise ValueError("A backed file cannot be changed. Pass it straight to `load_query_data`.")
     is_padded = columns < 0
     with warnings.catch_warnings(action="ignore"):  # about the stand-ins' repeated names
-        prepared = adata[:, np.maximum(columns, 0)].copy()
+        prepared: Any = adata[:, np.maximum(columns, 0)].copy()
     var = prepared.var.set_axis(names).mask(np.broadcast_to(is_padded[:, None], prepared.var.shape))
     for key in var:
         if var[key].dtype == object:  # Text and flags with gaps are writable only as categories.

@@ -13,7 +13,6 @@ from scvi.model.base import BaseModelClass
 from scvi_graph._arrays import notice
 from scvi_graph._limits import MAX_CELLS, MAX_GENES, check_limit
 from scvi_graph.data import get_counts
-from scvi_graph.data._design import protein_counts
 from scvi_graph.data._source import Source
 
 # The counts are checked more closely here, and must not be rewritten.
@@ -120,7 +119,7 @@ class SetupMixin(BaseModelClass):
             )
         counts = get_counts(source.rna, source.layer)
         if source.protein is not None:
-            protein_counts(source)
+            get_counts(source.protein, source.protein_layer)
         if counts.is_fractional:
             notice("Some counts are fractional. They are used as they are; make sure that they are not normalised.")
         for part in (data, *getattr(data, "mod", {}).values()):

@@ -124,7 +124,7 @@ class TrainingMixin(ModelCore):
             self._check_enough(len(split[0]))
             schedule = Schedule.plan(settings, len(split[0]), placement.n_ranks, max_epochs)
             n_visited = schedule.pretrain_steps * schedule.batch_size * placement.n_ranks
-            pool = Pool.draw(cells, nodes, preprocessor, split[:2], n_visited, rng)
+            pool = Pool.draw(cells, nodes, preprocessor, (split[0], split[1]), n_visited, rng)
             if self._fitted is None:
                 self._start_decoders(pool)
             data = GraphDataModule(nodes, pool, schedule, self._seed())
@@ -164,7 +164,7 @@ class TrainingMixin(ModelCore):
     ) -> tuple[Preprocessor, Nodes]:
         """Preprocess the cells and build their graph. Trained weights keep the preprocessing that they learned."""
         settings, fitted = self.settings, self._fitted
-        self._check_enough(np.count_nonzero(cells.counts.totals))
+        self._check_enough(int(np.count_nonzero(cells.counts.totals)))
         check_memory(
             _training_bytes(cells, self.module.sizes.n_genes, schedule),
             "Training",
@@ -176,9 +176,10 @@ class TrainingMixin(ModelCore):
             preprocessor, projected = preprocessor.adapt(cells, rng, device)
         else:
             preprocessor, projected = fitted.preprocessor, fitted.preprocessor.transform(cells, device)
-        self._check_enough(np.count_nonzero(~projected.is_empty))
+        self._check_enough(int(np.count_nonzero(~projected.is_empty)))
         report_empty(projected)
-        return preprocessor, Nodes.build(cells, preprocessor, projected, fitted and fitted.landmarks, rng, device)
+        landmarks = None if fitted is None else fitted.landmarks
+        return preprocessor, Nodes.build(cells, preprocessor, projected, landmarks, rng, device)
 
     def _check_enough(self, n_cells: int) -> None:
         n_clusters = self._blueprint.n_clusters if self._blueprint.n_reference_categories is None else None
@@ -237,7 +238,7 @@ class TrainingMixin(ModelCore):
         return Fitted(preprocessor, own.nodes.landmarks, hierarchy, typicality, names)
 
     def _extend_history(self, progress: Progress) -> None:
-        history: dict[str, pd.DataFrame] = dict(self.history_ or {})  # type: ignore[has-type]
+        history = dict(self.history_ or {})
         start = max((frame.index[-1] + 1 for frame in history.values()), default=0)
         for name, values in progress.history.items():
             frame = pd.DataFrame({name: values.values()}, index=pd.Index(list(values), name="epoch") + start)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 
 from scvi_graph._arrays import group_rows
 from scvi_graph._parallel import slices
@@ -36,6 +36,8 @@ class Loader:
 
 class GraphDataModule(LightningDataModule):
     """Deals cells from an endless shuffle that all ranks share. Each step's draws follow from its number alone."""
+
+    trainer: Trainer
 
     def __init__(self, nodes: Nodes, pool: Pool, schedule: Schedule, seed: int):
         super().__init__()

@@ -111,8 +111,8 @@ class GraphTrainingPlan(TrainingPlan):
         if self.n_frozen_categories is not None:
             for offsets in self.module.covariate_offsets():
                 for table, n_frozen in zip(offsets.tables, self.n_frozen_categories, strict=True):
-                    if table.weight.grad is not None:
-                        table.weight.grad[:n_frozen] = 0
+                    if (gradient := table.get_parameter("weight").grad) is not None:
+                        gradient[:n_frozen] = 0
 
     def on_validation_epoch_end(self) -> None:
         """Log the validation losses."""

@@ -83,7 +83,7 @@ def run(
     """Fit the plan, from the checkpoint if it exists. `options` come from `trainer_options`."""
     callbacks: list[Callback] = list(options["callbacks"])
     plan.is_watched = bool(callbacks or options.get("logger") or options.get("enable_checkpointing"))
-    defaults = {
+    defaults: dict[str, Any] = {
         "logger": False,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_model_summary": False,
@@ -98,7 +98,7 @@ def run(
         callbacks.append(checkpoint)
     if devices.start_method == "spawn":  # New interpreters do not inherit the filters.
         callbacks.append(LambdaCallback(setup=_ignore_unactionable))
-    fixed = {"callbacks": callbacks, "enable_progress_bar": has_bar, "use_distributed_sampler": False}
+    fixed: dict[str, Any] = {"callbacks": callbacks, "enable_progress_bar": has_bar, "use_distributed_sampler": False}
     is_self_contained = devices.n_ranks == 1 or devices.start_method in ("fork", "spawn")
     if is_self_contained:
         # Otherwise a job scheduler's variables make Lightning wait for ranks that nobody starts.
