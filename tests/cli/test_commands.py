@@ -1,10 +1,17 @@
 """The commands from end to end, with real models."""
 
+import errno
+import os
+from pathlib import Path
+from unittest.mock import patch
+
 import anndata
 import mudata
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from scvi_graph import datasets
@@ -96,3 +103,129 @@ def test_real_blood_cells_get_their_markers_and_pathways(shared, tmp_path):
     command("run", shared / "data" / "pbmc3k_seurat.h5ad", "--gene-sets", gene_sets, out=tmp_path)
     assert {"CD79A", "NKG7", "LYZ"} <= set(pd.read_csv(tmp_path / "markers.csv").groupby("group").head(10)["gene"])
     assert "HALLMARK_COMPLEMENT" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture(params=["scmgca", pytest.param("zigacl", marks=pytest.mark.slow)])
+def run(request, tmp_path, monkeypatch):
+    """Run briefly on an AnnData, into `out` in the working folder, and give the exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(adata, options="", out="out"):
+        with anndata.settings.override(allow_write_nullable_strings=True):
+            adata.write_h5ad("cells.h5ad")
+        return main(f"run cells.h5ad --model {request.param} --max-epochs 20 --out {out} {options}".split())
+
+    return run
+
+
+@pytest.fixture
+def cells():
+    adata = datasets.simulate(129, 60, 3, marker_fraction=0.3)
+    adata.X = adata.X.toarray()
+    return adata
+
+
+@pytest.mark.filterwarnings("ignore:.*names are not unique")
+def test_untidy_input_gets_notices_and_a_label_for_every_cell(run, cells, capsys):
+    cells = cells[[*range(109), *[0] * 20], :16].copy()
+    cells.X = cells.X * np.linspace(0.8, 0.9, 16)
+    cells.X[:, 3], cells.X[:, 4], cells.X[5] = 0, 2, 0
+    cells.var_names = ["twin", "twin", "<script>", "=SUM(A1)", "a/b", "NA", *cells.var_names[6:]]
+    cells.obs["donor"] = ["<script>" if row == 7 else "NA" for row in range(129)]
+    assert run(cells, "--batch-key donor --n-clusters 3") == 0
+    printed, report = capsys.readouterr().out, Path("out/report.html").read_text(encoding="utf-8")
+    for notice in ("fractional", "have no counts", "16 principal components", "too few to correct"):
+        assert printed.count(notice) == 1
+        assert notice in report
+    assert "<script>" not in report
+    result = anndata.read_h5ad("out/annotated.h5ad")
+    assert result.obs["cluster"].notna().sum() == 129
+    assert result.obs["cluster"].iloc[109:].nunique() == 1
+    assert (list(result.var_names[2:6]), list(result.obs["donor"])) == (
+        list(cells.var_names[2:6]),
+        list(cells.obs["donor"]),
+    )
+    np.testing.assert_allclose(sparse.csr_array(result.X).toarray(), cells.X, rtol=1e-6)
+
+
+def test_storage_and_the_batch_columns_type_do_not_matter_but_the_seed_does(run, cells):
+    def latent(out, seed):
+        assert run(cells, f"--batch-key donor --n-clusters 3 --seed {seed}", out) == 0
+        return load_model_class(f"{out}/model").load(f"{out}/model", cells.copy()).get_latent_representation()
+
+    cells.obs["donor"] = np.arange(129) % 2
+    first = latent("first", 1)
+    cells.X, cells.obs["donor"] = sparse.csc_matrix(cells.X.astype(np.int32)), np.arange(129) % 2 == 0
+    np.testing.assert_array_equal(latent("same", 1), first)
+    assert not np.allclose(latent("other", 2), first)
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_one_cluster_of_a_few_cells_still_gets_its_report(run, cells, preset):
+    assert run(cells[:9].copy(), f"--n-clusters 1 --preset {preset}") == 0
+    assert names_in(Path("out")) == TRAINING_RESULTS
+    assert pd.read_csv("out/clusters.csv")["n_cells"].tolist() == [9]
+
+
+@pytest.mark.slow
+def test_one_population_from_ten_samples_is_one_cluster(run):
+    assert run(datasets.simulate(600, 120, 1, n_batches=10), "--batch-key batch") == 0
+    assert len(pd.read_csv("out/clusters.csv")) == 1
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [
+        (-1, "", "negative, NaN or infinite"),
+        (np.nan, "", "at cell 7, gene 3"),
+        (1, "--n-clusters 130", "--n-clusters 130 is more than the 129 cells"),
+        (1, "--batch-key barcode", "like barcodes"),
+    ],
+)
+def test_what_the_model_refuses_is_one_line(run, cells, capsys, value, options, message):
+    cells.X[7, 3], cells.obs["barcode"] = value, cells.obs_names
+    assert run(cells, options) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert names_in(Path()) == {"cells.h5ad"}
+
+
+@pytest.mark.parametrize(
+    ("target", "mishap", "status", "message"),
+    [
+        ("train.GraphTrainingPlan.training_step", KeyboardInterrupt, 130, "Interrupted"),
+        ("model._persistence.torch.save", OSError(errno.ENOSPC, "No space left"), 1, "No space left"),
+        ("module.GraphModule._terms", lambda *_: {"x": (1, torch.tensor(torch.nan, requires_grad=True))}, 1, "NaN"),
+    ],
+)
+def test_a_failed_run_keeps_the_earlier_results(run, cells, capsys, target, mishap, status, message):
+    assert run(cells[:9].copy(), "--n-clusters 1") == 0
+    before = Path("out/model/model.pt").read_bytes()
+    with patch(f"scvi_graph.{target}", side_effect=mishap, autospec=True):
+        assert run(cells, "--overwrite") == status
+    assert message in capsys.readouterr().err
+    assert Path("out/model/model.pt").read_bytes() == before
+    assert names_in(Path("out")) == TRAINING_RESULTS
+
+
+def test_map_reports_the_overlap_and_refuses_other_genes(trained, samples, tmp_path, capsys):
+    table = pd.read_csv(samples[0] / "new.csv.gz", index_col=0)
+    table[20:].rename(index={"gene_0": "added"}).to_csv(tmp_path / "fewer.csv")
+    table.rename(index=str.upper).to_csv(tmp_path / "upper.csv")
+    arguments = "--genes-in", "rows"
+    assert command("map", trained[0], tmp_path / "fewer.csv", *arguments, out=tmp_path / "fewer").n_obs == 120
+    assert "179 of the model's 200 genes" in capsys.readouterr().out
+    assert main(["map", str(trained[0]), str(tmp_path / "upper.csv"), *arguments, "--out", str(tmp_path / "x")]) == 1
+    assert "same species" in capsys.readouterr().err
+
+
+def test_map_refuses_a_model_that_would_run_code(samples, tmp_path, capsys):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (model := tmp_path / "model").mkdir()
+    torch.save(MakesFolder(), model / "model.pt")
+    assert main(["map", str(model), str(samples[0] / "new.csv.gz"), "--out", str(tmp_path / "out")]) == 1
+    assert "could run code" in capsys.readouterr().err
+    assert names_in(tmp_path) == {"model"}
