@@ -23,7 +23,7 @@ def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def kmeans(points: np.ndarray, n_clusters: int, rng: np.random.Generator, min_size: int = 1) -> np.ndarray:
-    """Label points with at most `n_clusters` consecutive numbers, each on at least `min_size` points if there are so many."""
+    """Label points with at most `n_clusters` consecutive numbers, each on `min_size` points or more if possible."""
     seeds = points[sample_of(np.arange(len(points)), max(_SEEDING_SAMPLE, n_clusters), rng)]
     centres, _ = kmeans_plusplus(seeds, n_clusters, random_state=int(rng.integers(2**31)), n_local_trials=2)
     for _ in range(_N_ITERATIONS):

@@ -26,7 +26,11 @@ class Settings:
     #: Correct the principal components cluster by cluster, z-score genes within each batch, or do neither.
     batch_correction: Literal["clusters", "zscore", "none"] = "clusters"
     #: Number of principal components.
-    n_pcs: int = 50
+    n_pcs: int = 30
+    #: Each gene is weighted by its share of variance between groups of similar cells, to this power.
+    gene_weighting: float = 0.25
+    #: The components are divided by their covariance within groups of similar cells, to this power.
+    whitening: float = 0.4
     #: What the encoder reads.
     encoder_input: Literal["pcs", "genes"] = "pcs"
 
@@ -104,8 +108,10 @@ class Settings:
 
     #: The first partition: merged leaves, k-means, the better of k-means and spectral clustering, or random centres.
     partition: Literal["merge", "kmeans", "kmeans_or_spectral", "random"] = "merge"
-    #: Number of leaves, the small clusters that are merged.
-    n_leaves: int = 120
+    #: Most leaves, the small clusters that are merged. Up to 14,000 cells there are at most 120.
+    n_leaves: int = 224
+    #: Trees, each from other leaves, whose consensus is taken.
+    n_trees: int = 8
     #: Self-training's target: the first partition, or the papers' sharpened assignment.
     target: Literal["partition", "sharpened"] = "partition"
     #: Steps between refreshes of the sharpened target.

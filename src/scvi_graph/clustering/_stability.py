@@ -3,10 +3,11 @@
 import numpy as np
 
 from scvi_graph._settings import Settings
-from scvi_graph.clustering._merging import Evidence
+from scvi_graph.clustering._evidence import Evidence
 from scvi_graph.clustering._partition import partition
 
 _N_SAMPLES = 5
+_N_TREES = 3
 _SAMPLED_SHARE = 0.8
 
 
@@ -19,6 +20,7 @@ def stability(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Give each cluster's mean Jaccard overlap with its best match (Hennig, 2007); NaN if it was never sampled."""
+    settings = settings.updated({"n_trees": min(settings.n_trees, _N_TREES)})
     sums, n_seen = np.zeros(n_clusters), np.zeros(n_clusters)
     for _ in range(_N_SAMPLES if len(labels) else 0):
         rows = np.sort(rng.choice(len(labels), int(np.ceil(_SAMPLED_SHARE * len(labels))), replace=False))

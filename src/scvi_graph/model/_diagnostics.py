@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, sample_of
-from scvi_graph.clustering import Evidence, stability
+from scvi_graph.clustering import Evidence, joint_counts, stability
 from scvi_graph.model._core import Embedded
 from scvi_graph.preprocessing import Preprocessor
 
@@ -27,7 +27,9 @@ def measure_stability(
     """Give each cluster's stability, from the embedding that self-training has not yet shaped after the clusters."""
     rng, nodes = np.random.default_rng(0), embedded.nodes
     rows = sample_of(np.flatnonzero(~nodes.is_empty), _STABILITY_SAMPLE, rng)
-    evidence = Evidence(embedded.cells.take(rows, preprocessor.genes), nodes.points[rows], nodes.covariates[rows, 0])
+    proteins = embedded.cells.proteins
+    counts = joint_counts(embedded.cells.take(rows, preprocessor.genes), None if proteins is None else proteins[rows])
+    evidence = Evidence(counts, nodes.points[rows], nodes.covariates[rows, 0])
     return stability(pretrained[rows], evidence, preprocessor.settings, labels[rows], n_clusters, rng)
 
 

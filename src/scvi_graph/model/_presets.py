@@ -8,6 +8,9 @@ _PAPERS = Settings().updated(
         "gene_scaling": 1.0,
         "batch_correction": "zscore",
         "encoder_input": "genes",
+        "n_pcs": 50,
+        "gene_weighting": 0.0,
+        "whitening": 0.0,
         "n_graph_pcs": 50,
         "batch_size": 4096,
         "whole_graph_limit": 10_000,
@@ -53,7 +56,7 @@ _ZIGACL = {"graph": "proximity", "likelihood": "zinb", "gradient_clip": 3.0}
 
 ZIGACL_PRESETS = {
     "default": Settings().updated(
-        _ZIGACL | {"edge_scaling": "mean", "reconstruction_weight": 5.0, "attention_cluster_weight": 0.1}
+        _ZIGACL | {"edge_scaling": "mean", "reconstruction_weight": 1.5, "attention_cluster_weight": 0.1}
     ),
     "paper": _PAPERS.updated(
         _ZIGACL

@@ -6,10 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from scvi_graph.nn._likelihoods import Entries, multinomial_nll, zinb_nll
+from scvi_graph.nn._likelihoods import LOG_DISPERSION_RANGE, Entries, multinomial_nll, zinb_nll
 
-_LOG_MEAN_RANGE = -30.0, 30.0
-_LOG_DISPERSION_RANGE = -9.0, 9.0
 _FIRST_DROPOUT_LOGIT = -3.0
 
 
@@ -82,17 +80,13 @@ class ZINBDecoder(Decoder):
 
     def distribution(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Give the log mean at a size factor of one, the log dispersion θ, and the logit of the dropout π."""
-        precision = self.log_means.weight.dtype
-        return (
-            self.log_means(hidden).to(precision).clamp(*_LOG_MEAN_RANGE),
-            self.log_dispersions(hidden).to(precision).clamp(*_LOG_DISPERSION_RANGE),
-            self.dropout_logits(hidden).to(precision),
-        )
+        log_dispersions = self.log_dispersions(hidden).clamp(*LOG_DISPERSION_RANGE)
+        return self.log_means(hidden), log_dispersions, self.dropout_logits(hidden)
 
     def nll(self, hidden: Tensor, counts: Entries) -> Tensor:
         """Give the negative log-likelihood, as a mean over cells and genes."""
-        log_means, log_dispersions, dropout_logits = self.distribution(hidden)
-        return zinb_nll(log_means + counts.size_factors.log()[:, None], log_dispersions, dropout_logits, counts)
+        log_means = self.log_means(hidden) + counts.size_factors.log()[:, None]
+        return zinb_nll(log_means, self.log_dispersions(hidden), self.dropout_logits(hidden), counts)
 
     def shares(self, hidden: Tensor) -> Tensor:
         """Give each gene's expected share of a cell's counts, from (1 - π) μ."""

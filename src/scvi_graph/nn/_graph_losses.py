@@ -1,11 +1,16 @@
 """Losses that make the embedding reproduce the graph."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from scvi_graph._parallel import slices
+from scvi_graph.nn._gradients import with_known_gradient
+
 _BILINEAR_WIDTH = 32
+_BLOCK_ROWS = 64
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
@@ -39,4 +44,19 @@ class InnerProductDecoder(nn.Module):
     def forward(self, latent: Tensor, adjacency: Tensor) -> Tensor:
         """Give the mean squared error over all pairs of a minibatch."""
         widened = self.widen(latent)
-        return nn.functional.mse_loss((self.bilinear(widened) @ widened.T).sigmoid_(), adjacency)
+        pair = (values.to(adjacency.dtype) for values in (self.bilinear(widened), widened))
+        return with_known_gradient(partial(_squared_error, adjacency=adjacency), *pair) / adjacency.numel()
+
+
+def _squared_error(left: Tensor, right: Tensor, adjacency: Tensor) -> tuple[Tensor, ...]:
+    """Sum (σ(left rightᵀ) - A)² over blocks of rows that stay in the cache."""
+    total, by_left, by_right = left.new_zeros(()), torch.empty_like(left), torch.zeros_like(right)
+    for rows in slices(len(left), _BLOCK_ROWS if left.is_cpu else len(left)):
+        # Beyond the clamp, the slopes are subnormal numbers, which slow a CPU down many times.
+        predicted = (left[rows] @ right.T).clamp_(min=-20).sigmoid_()
+        errors = predicted - adjacency[rows]
+        total += errors.view(-1) @ errors.view(-1)
+        slopes = errors.mul_(predicted).mul_(predicted.neg_().add_(1))
+        torch.mm(slopes, right, out=by_left[rows])
+        by_right.addmm_(slopes.T, left[rows])
+    return total, 2 * by_left, 2 * by_right

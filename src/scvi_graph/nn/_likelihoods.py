@@ -1,10 +1,15 @@
 """Likelihoods of sparse counts."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import logsigmoid, softplus
+
+from scvi_graph.nn._gradients import with_known_gradient
+
+LOG_DISPERSION_RANGE = -9.0, 9.0
 
 
 @dataclass
@@ -33,23 +38,39 @@ def multinomial_nll(logits: Tensor, counts: Entries) -> Tensor:
 
 
 def zinb_nll(log_means: Tensor, log_dispersions: Tensor, dropout_logits: Tensor, counts: Entries) -> Tensor:
-    """Give the zero-inflated negative binomial's negative log-likelihood (ZIGACL, equations 9 to 11), as a mean.
+    """Give the zero-inflated negative binomial's negative log-likelihood (ZIGACL, equations 9 to 11), as a mean."""
+    precision = torch.promote_types(log_means.dtype, torch.float32)
+    parameters = (values.to(precision) for values in (log_means, log_dispersions, dropout_logits))
+    return with_known_gradient(partial(_zinb, counts=counts), *parameters) / log_means.numel()
 
-    Every entry is first scored as a zero, and only the non-zero ones then go through `lgamma`.
-    """
-    dispersions = log_dispersions.exp()
-    log_odds = log_means - log_dispersions
-    log_nb_zero = -dispersions * softplus(log_odds)
-    # log P(0) = log(1 - π) + log(exp(logit) + NB(0)), and log(1 - π) is common to both cases.
-    as_zero = log_nb_zero + softplus(dropout_logits - log_nb_zero)
+
+def _zinb(log_means: Tensor, log_dispersions: Tensor, dropout_logits: Tensor, counts: Entries) -> tuple[Tensor, ...]:
+    """Score every entry as a zero, then correct the few others, which alone need `lgamma`."""
+    places, x = counts.positions, counts.values.to(log_means.dtype)
 
     def at_counts(values: Tensor) -> Tensor:
-        return values.reshape(-1).index_select(0, counts.positions)
+        return values.reshape(-1).index_select(0, places)
 
+    log_dispersions = log_dispersions.clamp(*LOG_DISPERSION_RANGE)
+    log_odds = log_means - log_dispersions
+    dispersions = log_dispersions.exp_()
+    theta, odds_at_counts = at_counts(dispersions), at_counts(log_odds)
+    nb_zero_nll = softplus(log_odds).mul_(dispersions)
+    # The log odds that an entry is a count and not a dropout, which a non-zero entry is for certain.
+    as_count = torch.add(dropout_logits, nb_zero_nll).neg_()
+    as_count.view(-1).index_fill_(0, places, torch.inf)
+    # A zero's likelihood is (1 - π) NB(0) / σ(as_count).
+    total = logsigmoid(as_count).add_(nb_zero_nll).sum() + softplus(dropout_logits).sum()
     # In double precision: the lgammas of counts in the millions cancel to a few units.
-    x, theta = counts.values.double(), at_counts(dispersions).double()
-    log_coefficients = torch.lgamma(x + theta) - torch.lgamma(theta) - torch.lgamma(x + 1)
-    as_count = log_coefficients + at_counts(log_nb_zero) - x * softplus(-at_counts(log_odds))
-    is_zero = torch.ones_like(as_zero).view(-1).index_fill_(0, counts.positions, 0).view_as(as_zero)
-    total = (as_zero * is_zero - softplus(dropout_logits)).sum() + as_count.sum()
-    return (-total / log_means.numel()).to(log_means.dtype)
+    x64, theta64 = x.double(), theta.double()
+    log_coefficients = torch.lgamma(x64 + theta64) - torch.lgamma(theta64) - torch.lgamma(x64 + 1)
+    total = total - (log_coefficients + x64 * logsigmoid(odds_at_counts.double())).sum().to(total.dtype)
+
+    posterior = as_count.sigmoid_()
+    by_mean = log_odds.sigmoid_().mul_(dispersions).mul_(posterior)
+    by_mean.view(-1).index_add_(0, places, x * torch.sigmoid(-odds_at_counts), alpha=-1)
+    by_dispersion = nb_zero_nll.mul_(posterior).sub_(by_mean)
+    rise = theta64 * (torch.digamma(x64 + theta64) - torch.digamma(theta64))
+    by_dispersion.view(-1).index_add_(0, places, rise.to(x.dtype), alpha=-1)
+    by_dropout = posterior.add_(dropout_logits.sigmoid()).sub_(1)
+    return total, by_mean, by_dispersion, by_dropout

@@ -10,10 +10,12 @@ from scvi_graph._kmeans import kmeans
 
 _MAX_CLUSTERS = 100
 _CELLS_PER_CLUSTER = 30
-_SHARPNESS = 20.0  # of the soft assignment, per unit of cosine
+# Of the soft assignment, per unit of cosine. Starting soft lets batches that lie far apart find each other.
+_FIRST_SHARPNESS, _SHARPNESS = 8.0, 20.0
 _DIVERSITY = 2.0
 _RIDGE = 1.0
-_RIDGE_PER_EXPECTED_CELL = 0.2
+# A batch with few of the cells that a cluster should have from it probably lacks that type, and is moved less.
+_RIDGE_PER_MISSING_CELL = 0.7
 _N_ROUNDS = 10
 _N_PASSES = 3
 
@@ -71,7 +73,7 @@ class Correction:
             cells = points[rows]
             moved = unit_rows(cells - self.mean_offsets[batch])
             for _ in range(_N_PASSES):
-                membership = _weighted(_affinities(moved, self.centres), self.log_priors[batch])
+                membership = _weighted(_affinities(moved, self.centres, _SHARPNESS), self.log_priors[batch])
                 moved = unit_rows(cells - membership @ self.offsets[batch])
             corrected[rows] = moved
         return corrected
@@ -91,8 +93,9 @@ class Correction:
         sizes = np.array([len(batch) for batch in cells])[:, None]
         centres, shares, log_priors = self.centres, self.shares, self.log_priors[present]
         moved = cells
-        for _ in range(_N_ROUNDS):
-            affinities = [_affinities(batch, centres) for batch in moved]
+        for progress in np.minimum(np.linspace(0, 2, _N_ROUNDS), 1).tolist():
+            sharpness = _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS)
+            affinities = [_affinities(batch, centres, sharpness) for batch in moved]
             for _ in range(_N_PASSES):
                 memberships = list(map(_weighted, affinities, log_priors))
                 observed = np.stack([membership.sum(axis=0) for membership in memberships])
@@ -103,7 +106,8 @@ class Correction:
                 wanted = _DIVERSITY * np.log((2 * expected + 1) / (observed + expected + 1))
                 log_priors = (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
             sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
-            shrinkage = (1 / (observed + _RIDGE + _RIDGE_PER_EXPECTED_CELL * expected)).astype(np.float32)[..., None]
+            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(expected - observed, 0)
+            shrinkage = (1 / (observed + ridge)).astype(np.float32)[..., None]
             if move_centres:
                 centres = (sums * shrinkage).sum(axis=0) / ((observed[..., None] * shrinkage).sum(axis=0) + 1e-9)
             offsets = (sums - observed[..., None] * centres) * shrinkage
@@ -115,8 +119,8 @@ class Correction:
         return replace(fitted, centres=centres.astype(np.float32))
 
 
-def _affinities(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return np.exp(_SHARPNESS * (points @ unit_rows(centres).T))
+def _affinities(points: np.ndarray, centres: np.ndarray, sharpness: float) -> np.ndarray:
+    return np.exp(sharpness * (points @ unit_rows(centres).T))
 
 
 def _weighted(affinities: np.ndarray, log_priors: np.ndarray) -> np.ndarray:

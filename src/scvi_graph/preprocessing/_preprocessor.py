@@ -11,6 +11,7 @@ from scvi_graph._arrays import sample_of, unit_rows
 from scvi_graph._parallel import map_slices, slices
 from scvi_graph._settings import Settings
 from scvi_graph.preprocessing._correction import Correction
+from scvi_graph.preprocessing._focus import explained_variance, whitening
 from scvi_graph.preprocessing._genes import rank_genes
 from scvi_graph.preprocessing._observations import Observations
 from scvi_graph.preprocessing._pca import fit_components, project
@@ -18,7 +19,7 @@ from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
 
 _FITTING_SAMPLE = 50_000
-_RANKING_ENTRIES = 400_000_000  # cells x genes read to rank the genes, of which about a tenth are stored
+_RANKING_ENTRIES = 150_000_000  # cells x genes read to rank the genes, of which about a tenth are stored
 _CORRECTION_CHUNK = 20_000
 _PROTEIN_WEIGHT = 1.0
 _CPU = torch.device("cpu")
@@ -93,7 +94,7 @@ class Preprocessor:
         if settings.batch_correction == "zscore":
             scaler = scaler.extended(counts, totals[rows], groups, cells.n_categories[0])
         scaled = scaler.transform(counts, totals[rows], groups, np.ones(len(genes), dtype=bool))
-        components = fit_components(scaled, settings.n_pcs, rng, device)
+        components = _fit_focused(scaled, cells.covariates[rows], cells.n_categories, settings, rng, device)
         proteins = None
         if cells.proteins is not None:
             proteins = ProteinProjection.fit(cells.proteins[rows])
@@ -174,6 +175,28 @@ class Preprocessor:
 
         list(cells.counts.map(fill, "Projecting cells"))
         return Projected(components, totals, is_empty)
+
+
+def _fit_focused(
+    scaled: Scaled,
+    covariates: np.ndarray,
+    n_categories: tuple[int, ...],
+    settings: Settings,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> np.ndarray:
+    """Give genes x components, with gene weights and whitening learned from a first PCA and folded in."""
+    if not (settings.gene_weighting or settings.whitening):
+        return fit_components(scaled, settings.n_pcs, rng, device)
+    points = unit_rows(project(scaled, fit_components(scaled, settings.n_graph_pcs, rng, device), device))
+    for codes, n_codes in zip(covariates.T, n_categories, strict=True):
+        if n_codes > 2 and settings.batch_correction == "clusters":
+            # Groups that followed the batches would put the weight on the batch effect.
+            points = Correction.fit(points, codes, n_codes, rng).transform(points, codes)
+    weights = (explained_variance(scaled, points, rng) ** settings.gene_weighting).astype(np.float32)
+    components = weights[:, None] * fit_components(scaled.weighted(weights), settings.n_pcs, rng, device)
+    found = unit_rows(project(scaled, components, device))
+    return components @ whitening(found, points, settings.whitening, rng)
 
 
 def _scaling_groups(covariates: np.ndarray, settings: Settings) -> np.ndarray:

@@ -23,6 +23,11 @@ class Scaled:
         """Give some cells in full."""
         return self.values[rows].toarray() - self.shifts[self.groups[rows]]
 
+    def weighted(self, weights: np.ndarray) -> Self:
+        """Multiply each gene by its weight."""
+        values = with_values(self.values, self.values.data * weights.take(self.values.indices))
+        return type(self)(values, self.shifts * weights, self.groups)
+
     def means(self, labels: np.ndarray, n_labels: int) -> np.ndarray:
         """Average the cells of each label."""
         membership = sparse.eye_array(len(self.shifts), dtype=np.float32, format="csr")[self.groups]

@@ -8,7 +8,7 @@ import torch
 
 from scvi_graph._arrays import group_means
 from scvi_graph._kmeans import kmeans, nearest
-from scvi_graph.clustering import Evidence, Hierarchy, partition
+from scvi_graph.clustering import Evidence, Hierarchy, joint_counts, partition
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import sharpened
 from scvi_graph.train._inference import assign
@@ -20,7 +20,8 @@ def gather_evidence(nodes: Nodes, pool: Pool, positions: np.ndarray) -> Evidence
     """Collect what the data themselves say about some cells of the pool."""
     cells = pool.cells[positions]
     counts = pool.counts if len(positions) == len(pool.cells) else pool.counts[positions]
-    return Evidence(counts, nodes.points[cells], nodes.covariates[cells, 0])
+    proteins = None if pool.proteins is None else pool.proteins.counts[positions]
+    return Evidence(joint_counts(counts, proteins), nodes.points[cells], nodes.covariates[cells, 0])
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Guidance:
     ) -> Self:
         """Partition the clustered cells, whose embedding `latent` is."""
         leaves, hierarchy = partition(latent, evidence, module.settings, n_clusters, rng)
+        if n_clusters is not None and hierarchy.n_clusters < n_clusters:
+            raise _too_alike(n_clusters)
         labels = hierarchy.cut()[leaves]
         targets = np.eye(hierarchy.n_clusters, dtype=np.float32)[labels]
         centres = group_means(latent, leaves, len(hierarchy.sizes))
@@ -99,4 +102,8 @@ def settle_head(
         halves = group_means(cells, kmeans(cells, min(2, len(cells)), rng), 2)
         centres = np.vstack([centres[:widest], halves, centres[widest + 1 :]])
         hierarchy = Hierarchy(np.insert(hierarchy.separations, widest, 0), np.ones(len(centres)), n_clusters)
-    raise ValueError(f"The cells are too alike to form {n_clusters} clusters. Ask for fewer with `n_clusters=`.")
+    raise _too_alike(n_clusters)
+
+
+def _too_alike(n_clusters: int) -> ValueError:
+    return ValueError(f"The cells are too alike to form {n_clusters} clusters. Ask for fewer with `n_clusters=`.")
