@@ -54,7 +54,7 @@ class ClustersMixin(ModelCore):
 
         - `confidence`, 0 to 1: how much nearer the cell is to its cluster than to the next.
         - `novelty`: how unlike the training cells it is; about 1 for a typical cell.
-        - `is_novel`: the novelty is beyond that of nearly all training cells. The cell still gets the nearest label.
+        - `is_novel`: it stands out from the training cells and from its batch. The cell still gets the nearest label.
         - `is_empty`: it has no counts in the model's genes, and its label means nothing.
 
         Parameters
@@ -68,13 +68,17 @@ class ClustersMixin(ModelCore):
         leaf_clusters, names = self._level(None)
         codes = leaf_clusters[nearest(embedded.latent, self._centres())]
         margins = torch.cat([_margins(chunk) for chunk in assign(self.module, embedded.latent, leaf_clusters)])
-        novelty, is_novel = fitted.typicality.novelty(embedded, fitted.preprocessor)
+        novelty = np.full(len(codes), np.nan, dtype=np.float32)
+        if (readable := self._with_counts(embedded)) is None:
+            notice("The counts were changed after training, so `novelty` is NaN. Keep raw counts in a layer.")
+        else:
+            novelty = fitted.typicality.novelty(readable.cells, readable.nodes, fitted.preprocessor)
         is_empty = embedded.nodes.is_empty
         columns = {
             "cluster": pd.Categorical.from_codes(codes, names),
             "confidence": margins.numpy() * ~is_empty,
             "novelty": novelty,
-            "is_novel": is_novel,
+            "is_novel": fitted.typicality.flags(novelty, embedded.cells.covariates[:, 0]) & ~is_empty,
             "is_empty": is_empty,
         }
         return pd.DataFrame(columns, index=embedded.names).iloc[embedded.rows(indices)]

@@ -1,15 +1,142 @@
-from dataclasses import dataclass
+"""How unlike the training cells a cell is.
+
+The embedding cannot tell: an encoder puts every cell somewhere among those it knows, and batch correction draws it
+closer still. So a cell, averaged with its neighbours, is compared with the training cells gene by gene.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of, scale_rows, unit_rows, with_values
+from scvi_graph._kmeans import kmeans
+from scvi_graph._parallel import map_slices, slices
+from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise, sparse_product
+from scvi_graph.train import Nodes, Pool
+
+_MAX_PROFILES, _CELLS_PER_PROFILE = 96, 15
+_PROFILE_SAMPLE = 20_000
+_CALIBRATION_SAMPLE = 1000
+_WEIGHT_POWER = 3
+_N_RANDOM_DIRECTIONS = 32
+_CHUNK_CELLS = 20_000
+_USUAL_QUANTILE, _BEYOND_USUAL = 0.95, 2.5
+_BEYOND_BATCH = 3.5
+_LEAST_MISMATCH, _UNLIKE_ANY = 1e-3, 0.25
 
 
 @dataclass(frozen=True)
 class Typicality:
-    radii: np.ndarray
+    """Profiles of groups of training cells, and how well those cells match them.
+
+    Attributes
+    ----------
+    profiles
+        Groups x genes: mean log-normalised expression.
+    weights
+        High for the genes that differ between groups and not within them.
+    pooled, alone
+        The median mismatch of a training cell with its neighbours, and without.
+    concentration
+        The median sum of squared neighbour weights, at which `pooled` holds. It is 1 for a cell alone.
+    threshold
+        The novelty beyond which a cell is flagged.
+    """
+
+    profiles: np.ndarray
+    weights: np.ndarray
+    pooled: float = 1.0
+    alone: float = 1.0
+    concentration: float = 0.0
+    threshold: float = np.inf
 
     @classmethod
-    def measure(cls, *a):
-        return cls(np.zeros(1))
+    def measure(
+        cls, cells: Observations, nodes: Nodes, pool: Pool, preprocessor: Preprocessor, rng: np.random.Generator
+    ) -> Self:
+        """Average the training cells into profiles, and score a sample of those cells."""
+        positions = sample_of(pool.clustered, _PROFILE_SAMPLE, rng)
+        rows, depth = pool.cells[positions], preprocessor.scaler.depth
+        n_groups = int(np.clip(len(rows) // _CELLS_PER_PROFILE, 1, _MAX_PROFILES))
+        groups = kmeans(nodes.points[rows], n_groups, rng, FEWEST_CELLS_AVERAGED)
+        logged = log_normalise(pool.counts[positions], nodes.totals[rows], depth)
+        profiles = group_means(logged, groups, groups.max() + 1)
+        within = group_means(with_values(logged, logged.data**2), groups, len(profiles)) - profiles**2
+        between = profiles.var(axis=0)
+        explained = between / (between + np.maximum(within.mean(axis=0), 0) + 1e-4)
+        typicality = cls(profiles, (explained ** (_WEIGHT_POWER / 2) + 1e-4).astype(np.float32))
 
-    def novelty(self, embedded, *a):
-        return np.zeros(len(embedded.latent)), np.zeros(len(embedded.latent), bool)
+        rows = sample_of(rows, _CALIBRATION_SAMPLE, rng)
+        averaging = _averaging(nodes, rows)
+        needed = np.union1d(rows, averaging.indices)
+        basis, targets = typicality._basis(np.ones(profiles.shape[1], dtype=bool))
+        sketches = sparse_product(
+            log_normalise(cells.take(needed, preprocessor.genes), nodes.totals[needed], depth), basis
+        )
+        pooled = _mismatch(averaging[:, needed] @ sketches, targets)
+        alone = _mismatch(sketches[np.searchsorted(needed, rows)], targets)
+        concentrations = averaging.power(2).sum(axis=1)
+        medians = (float(np.median(values)) for values in (pooled, alone, concentrations))
+        typicality = cls(typicality.profiles, typicality.weights, *medians)
+        usual = float(np.quantile(typicality._relative(pooled, concentrations), _USUAL_QUANTILE))
+        return replace(typicality, threshold=_BEYOND_USUAL * max(usual, 1))
+
+    def novelty(self, cells: Observations, nodes: Nodes, preprocessor: Preprocessor) -> np.ndarray:
+        """Give one minus the correlation with the best profile, over what that is for a typical training cell."""
+        basis, targets = self._basis(cells.columns[preprocessor.genes] >= 0)
+        sketches = np.empty((len(cells), basis.shape[1]), dtype=np.float32)
+
+        def sketch(rows: slice, chunk: sparse.csr_array) -> None:
+            counts = cells.select(chunk, preprocessor.genes)
+            sketches[rows] = sparse_product(log_normalise(counts, nodes.totals[rows], preprocessor.scaler.depth), basis)
+
+        def score(rows: slice) -> np.ndarray:
+            averaging = _averaging(nodes, np.arange(rows.start, rows.stop))
+            return self._relative(_mismatch(averaging @ sketches, targets), averaging.power(2).sum(axis=1))
+
+        list(cells.counts.map(sketch, "Comparing cells"))
+        return np.concatenate(list(map_slices(score, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
+
+    def flags(self, novelty: np.ndarray, batches: np.ndarray) -> np.ndarray:
+        """Flag the cells that stand out both from the training cells and from their own batch.
+
+        Another protocol raises every cell's novelty. A cell that resembles no profile at all is flagged regardless.
+        """
+        lower_quartiles = pd.Series(novelty).groupby(batches).transform("quantile", 0.25).to_numpy()
+        within_batch = np.minimum(_BEYOND_BATCH * lower_quartiles, _UNLIKE_ANY / max(self.pooled, _LEAST_MISMATCH))
+        return novelty > np.maximum(self.threshold, within_batch)
+
+    def _basis(self, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give a narrow map of the weighted, centred genes, and the profiles under it.
+
+        It keeps the profiles' span exactly, and the length of the rest through a few random directions.
+        """
+        weights = self.weights[present]
+        weighted = self.profiles[:, present] * weights
+        span = np.linalg.qr((weighted - weighted.mean(axis=1, keepdims=True)).T).Q
+        random = np.random.default_rng(0).standard_normal((len(present), _N_RANDOM_DIRECTIONS))[present]
+        directions = np.hstack([span, (random - span @ (span.T @ random)) / np.sqrt(_N_RANDOM_DIRECTIONS)])
+        basis = np.zeros((len(present), directions.shape[1]), dtype=np.float32)
+        basis[present] = weights[:, None] * (directions - directions.mean(axis=0))
+        return basis, unit_rows(self.profiles @ basis)
+
+    def _relative(self, mismatches: np.ndarray, concentrations: np.ndarray) -> np.ndarray:
+        """Allow for the noise that a cell with few neighbours keeps."""
+        loneliness = np.clip((concentrations - self.concentration) / max(1 - self.concentration, 1e-6), 0, 1)
+        return mismatches / np.maximum(self.pooled + loneliness * (self.alone - self.pooled), _LEAST_MISMATCH)
+
+
+def _averaging(nodes: Nodes, rows: np.ndarray) -> sparse.csr_array:
+    """Give rows x cells: the weights of each cell's neighbours, without the landmarks."""
+    own = sparse.csr_array(
+        (np.full(len(rows), 1e-6, dtype=np.float32), (np.arange(len(rows)), rows)), (len(rows), nodes.n_cells)
+    )
+    weights = sparse.csr_array(nodes.graph[rows][:, : nodes.n_cells] + own)
+    return scale_rows(weights, 1 / weights.sum(axis=1))
+
+
+def _mismatch(sketches: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - (unit_rows(sketches) @ targets.T).max(axis=1), 0)

@@ -233,7 +233,7 @@ class TrainingMixin(ModelCore):
         if progress.guidance is None:
             raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
         hierarchy = settle_head(self.module, own.latent, own.nodes.is_empty, progress.guidance.hierarchy, rng)
-        typicality = Typicality.measure(own, pool, preprocessor)
+        typicality = Typicality.measure(own.cells, own.nodes, pool, preprocessor, rng)
         names = tuple(map(str, range(hierarchy.n_clusters)))
         return Fitted(preprocessor, own.nodes.landmarks, hierarchy, typicality, names)
 

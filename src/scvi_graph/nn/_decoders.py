@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ class CovariateOffsets(nn.Module):
 
     def __init__(self, n_categories: Sequence[int], width: int):
         super().__init__()
-        self.tables = nn.ModuleList(
+        self.tables: Any = nn.ModuleList(
             nn.Embedding.from_pretrained(torch.zeros(size, width), freeze=size == 1, padding_idx=0)
             for size in n_categories
         )

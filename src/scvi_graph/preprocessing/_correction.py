@@ -92,18 +92,20 @@ class Correction:
         cells = [points[rows] for _, rows in groups]
         sizes = np.array([len(batch) for batch in cells])[:, None]
         centres, shares, log_priors = self.centres, self.shares, self.log_priors[present]
+        # A query may well hold other shares of the types than its reference, so it is not pressed to spread out.
+        diversity = _DIVERSITY if move_centres else 0.0
         moved = cells
         for progress in np.minimum(np.linspace(0, 2, _N_ROUNDS), 1).tolist():
             sharpness = _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS)
             affinities = [_affinities(batch, centres, sharpness) for batch in moved]
-            for _ in range(_N_PASSES):
+            for _ in range(_N_PASSES if move_centres else 1):
                 memberships = list(map(_weighted, affinities, log_priors))
                 observed = np.stack([membership.sum(axis=0) for membership in memberships])
                 if move_centres:
                     shares = observed.sum(axis=0) / sizes.sum()
                 expected = sizes * shares
                 # A damped step toward the fixed point, which a full step would overshoot.
-                wanted = _DIVERSITY * np.log((2 * expected + 1) / (observed + expected + 1))
+                wanted = diversity * np.log((2 * expected + 1) / (observed + expected + 1))
                 log_priors = (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
             sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
             ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(expected - observed, 0)

@@ -41,6 +41,11 @@ def project(scaled: Scaled, components: np.ndarray, device: torch.device) -> np.
     return _projection(scaled, device)(torch.from_numpy(components).to(device)).cpu().numpy()
 
 
+def sparse_product(matrix: sparse.csr_array, dense: np.ndarray) -> np.ndarray:
+    """Give `matrix @ dense` in float32."""
+    return _multiplier(matrix, torch.device("cpu"))(torch.from_numpy(dense)).numpy()
+
+
 def _projection(scaled: Scaled, device: torch.device) -> Product:
     by_cell = _multiplier(scaled.values, device)
     shifts, groups = torch.from_numpy(scaled.shifts).to(device), torch.from_numpy(scaled.groups).to(device)
