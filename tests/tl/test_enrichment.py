@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,11 +73,20 @@ def test_gsea_follows_the_running_sum_and_repeats(cells, programs):
     pd.testing.assert_frame_equal(tl.gsea(tested, programs, n_permutations=100), table)
 
 
+def test_gsea_takes_ties_and_zeros_silently(cells, programs, capsys, caplog):
+    tied = tl.differential_expression(cells, "cluster", "a", "b")["score"].round()
+    assert tl.gsea(tied, programs, n_permutations=100)["term"][0] == "a"
+    assert "WARNING" not in capsys.readouterr().err
+    logging.getLogger("user").warning("still heard")
+    assert caplog.messages == ["still heard"]
+
+
 @pytest.mark.parametrize(
     ("scores", "message"),
     [
         (pd.Series([1, np.nan], ["g0", "g1"]), "1 scores are not finite"),
         (pd.Series([1, -1], ["g0", "g0"]), "several scores"),
+        (pd.Series(0.0, [f"g{i}" for i in range(200)]), "are zero"),
         (GENES, "Series of scores"),
     ],
 )

@@ -1,10 +1,15 @@
 """Enrichment of gene sets along a ranking of all genes."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from scvi_graph._extras import require
+from scvi_graph._parallel import progress
 from scvi_graph.tl._arguments import check_range
 from scvi_graph.tl._gene_lists import Scores, as_rankings, measured_gene_sets
 from scvi_graph.tl._results import stack_groups
@@ -14,6 +19,8 @@ __all__ = ["gsea"]
 
 _RENAMED = {"Term": "term", "NES": "score", "ES": "enrichment_score", "NOM p-val": "p_value", "Lead_genes": "genes"}
 _COLUMNS = ["term", "score", "enrichment_score", "n_term", "p_value", "fdr", "genes"]
+_SMALLEST_P_VALUE = 1e-10  # Following the strongest sets further down would take most of the time.
+_SMALLEST_WEIGHT = 1e-6  # of the largest
 
 
 def gsea(
@@ -41,7 +48,7 @@ def gsea(
     max_size
         Most ranked genes in a set that is tested.
     n_permutations
-        Number of random sets that scores are normalised by. P-values can be far below its inverse.
+        Number of random sets that scores are normalised by. P-values can be below its inverse, down to 1e-10.
     seed
         Seed of the random sets.
 
@@ -55,21 +62,41 @@ def gsea(
     gseapy = require("gseapy", "tools")
     all_sets = read_gene_sets(gene_sets)
     tables = {}
-    for group, ranking in as_rankings(scores).items():
+    for group, ranking in progress(list(as_rankings(scores).items()), "Testing gene sets"):
         sets = measured_gene_sets(all_sets, ranking.index, min_size, max_size)
-        result = gseapy.prerank(
-            ranking.rename("score").reset_index(),
-            dict(sets),
-            min_size=min_size,
-            max_size=max_size,
-            permutation_num=n_permutations,
-            method="multilevel",
-            ascending=None,  # Keeps the order of ties.
-            seed=seed,
-            no_plot=True,
-        )
+        with _without_logged_warnings():
+            result = gseapy.prerank(
+                _off_zero(ranking).rename("score").reset_index(),
+                dict(sets),
+                min_size=min_size,
+                max_size=max_size,
+                permutation_num=n_permutations,
+                method="multilevel",
+                eps=_SMALLEST_P_VALUE,
+                ascending=None,  # Keeps the order of ties.
+                seed=seed,
+                no_plot=True,
+            )
         table = result.res2d.rename(columns=_RENAMED).infer_objects()
         table["n_term"] = [len(sets[term]) for term in table["term"]]
         table["fdr"] = stats.false_discovery_control(np.nan_to_num(table["p_value"], nan=1))
         tables[group] = table.sort_values(["score", "term"], ascending=[False, True])
     return stack_groups(tables, _COLUMNS)
+
+
+def _off_zero(ranking: pd.Series) -> pd.Series:
+    """Give every gene some weight. GSEApy crashes on a random set whose scores are all zero."""
+    if not ranking.any():
+        raise ValueError("All scores of a group are zero, so they rank no genes. Leave that group out.")
+    return ranking.abs().clip(lower=_SMALLEST_WEIGHT * ranking.abs().max()) * np.where(ranking < 0, -1, 1)
+
+
+@contextmanager
+def _without_logged_warnings() -> Iterator[None]:
+    """GSEApy warns of tied scores, which sparse counts always give, through a new logger at each call."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(level)
