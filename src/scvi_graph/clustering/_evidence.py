@@ -11,7 +11,7 @@ from scvi_graph.graph import nearest_neighbors
 
 _N_NEIGHBORS = 15
 _DEPTH_CAP = 2  # times the median
-_PROTEIN_DEPTH = 1.0  # times the genes'
+_PROTEIN_DEPTH = 2.0  # times the genes'
 _ROOT_VARIANCE = 0.25  # of the square root of a Poisson count
 _LEAST_SHARE = 5e-6
 

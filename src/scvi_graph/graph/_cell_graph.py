@@ -13,7 +13,7 @@ from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
 _MAX_LANDMARKS = 400
 _CELLS_PER_LANDMARK = 15
 # Two cells of one population are about √2 times as far apart as each is from their average.
-_REACH = 1.7
+_REACH = 1.4
 
 
 def choose_landmarks(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 from scvi_graph._parallel import progress, slices
 
 _EXACT_UP_TO = 20_000
-_N_PROBES = 12
+_N_PROBES = 8
 _QUERY_CHUNK = 100_000
 _DEVICE_CHUNK_ENTRIES = 2**29
 _CPU = torch.device("cpu")

@@ -134,7 +134,7 @@ class TrainingMixin(ModelCore):
             checkpoint = None
             if checkpoint_dir is not None:
                 checkpoint = Resumable(Path(checkpoint_dir) / self._checkpoint_name(data), checkpoint_interval)
-            with self._trainable():
+            with self._trainable(), self.module.decoder.without(cells.columns[preprocessor.genes] < 0):
                 self.trainer = run(plan, data, placement, checkpoint, options)
 
             latent = embed(self.module.to(placement.preparing), nodes)

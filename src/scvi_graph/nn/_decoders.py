@@ -1,15 +1,18 @@
 """From the embedding and the batch back to counts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from scvi_graph.nn._likelihoods import LOG_DISPERSION_RANGE, Entries, multinomial_nll, zinb_nll
 
 _FIRST_DROPOUT_LOGIT = -3.0
+_LOG_OF_NOTHING = -40.0
 
 
 class CovariateOffsets(nn.Module):
@@ -44,6 +47,17 @@ class Decoder(nn.Module):
     def start_at(self, means: Tensor) -> None:
         """Begin at each gene's mean, so that no steps are spent on learning it."""
         self.log_means.bias.data.copy_((means + 1e-4 * means.mean() + 1e-12).log())
+
+    @contextmanager
+    def without(self, is_missing: np.ndarray) -> Iterator[None]:
+        """Expect no counts of some genes for a while, so that the zeros which stand in for them teach nothing."""
+        genes = torch.from_numpy(np.flatnonzero(is_missing))
+        kept = self.log_means.bias.data.cpu()[genes]
+        self.log_means.bias.data[genes] = _LOG_OF_NOTHING
+        try:
+            yield
+        finally:
+            self.log_means.bias.data[genes] = kept.to(self.log_means.bias.device)
 
     def forward(self, latent: Tensor, covariates: Tensor) -> Tensor:
         """Give the last hidden layer, which `nll` and `shares` read."""
