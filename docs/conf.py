@@ -8,6 +8,18 @@ copyright = author
 release = version = installed_version(project)
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
+templates_path = ["_templates"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+nb_execution_mode = "off"  # The slow tests run the notebooks.
+
+default_role = "literal"
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
+napoleon_google_docstring = False
+napoleon_custom_sections = ["Returns"]  # These are prose, not lists of types.
+
 html_theme = "sphinx_book_theme"
 html_title = project
