@@ -74,6 +74,15 @@ def test_map_gives_new_cells_the_clusters_of_their_types(trained, samples, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("options", [(), ("--batch-key", "input")])
+def test_map_says_if_a_reference_of_one_input_cannot_correct(options, samples, tmp_path, capsys):
+    folder = samples[0]
+    command("run", folder / "NA.h5ad", "--layer", "counts", "--max-epochs", 2, *options, out=tmp_path / "run")
+    command("map", tmp_path / "run", folder / "new.csv.gz", out=tmp_path / "map")
+    assert ("not corrected toward" in capsys.readouterr().out) == (not options)
+
+
+@pytest.mark.slow
 def test_antibodies_train_and_map(samples, tmp_path, capsys):
     adata = datasets.simulate(200, 220, 3)
     mudata.MuData({"rna": adata[:, 20:].copy(), "adt": adata[:, :20].copy()}).write(path := tmp_path / "cite.h5mu")

@@ -59,6 +59,8 @@ COMMANDS = {"run": run, "map": map_cells, "demo": demo}
 def _read(args: Namespace) -> tuple[AnnData, Keys]:
     options = ReadOptions(**{option.name: getattr(args, option.name) for option in fields(ReadOptions)})
     adata = read_inputs(args.inputs, options)
+    if args.batch_key == INPUT_KEY and INPUT_KEY not in adata.obs:
+        (adata.obs[INPUT_KEY],) = name_inputs(args.inputs)
     for option, key in (("--batch-key", args.batch_key), ("--label-key", args.label_key)):
         if key is not None and key not in adata.obs:
             raise ValueError(

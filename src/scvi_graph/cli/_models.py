@@ -65,6 +65,11 @@ def map_to_reference(adata: AnnData, reference: Path, keys: Keys, origins: pd.Se
         if (keys.batch or key) not in adata.obs:
             logger.info(f"The cells have no column {key!r}, so each input is one batch. --batch-key names a column.")
         columns[key] = adata.obs.get(keys.batch or key, origins)
+    else:
+        logger.info(
+            "The model was trained without batches, so the new cells are not corrected toward its own. "
+            "For that, train it with --batch-key input."
+        )
 
     query = _genes(adata, keys.layer, setup.get("rna_layer", setup.get("layer")), columns)
     if modalities := setup.get("modalities"):

@@ -45,7 +45,7 @@ def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = N
     ax.scatter(np.zeros(len(rows)), rows, c=palette(len(rows))[leaves], s=60, zorder=3)
     names = [f"{literal(name)} ({size:,})" for name, size in summary["n_cells"].iloc[leaves].items()]
     ax.set_yticks(rows, names)
-    ax.set(xlabel="distance at which clusters join", ylabel="cluster (cells)")
+    ax.set(xlabel="separation at which clusters join", ylabel="cluster (cells)")
     return figure
 
 
@@ -93,6 +93,7 @@ def cluster_levels(levels: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     for n_clusters in levels.index[levels["chosen"]]:
         ax.axvline(n_clusters, color="0.4", linestyle="--", linewidth=1)
         ax.set_title(f"{n_clusters} chosen")
+        ax.set_xlim(0, min(len(levels), 2 * n_clusters + 10) + 1)  # The finest levels are many, and alike.
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="number of clusters", ylabel="separation")
     return figure

@@ -21,6 +21,7 @@ from scvi_graph.tl._expression import log_normalize
 __all__ = ["embedding", "snapshots"]
 
 _MOST_DOTS = 50_000  # More only cover each other.
+_TINY_GROUP = 0.05  # of the picture's width and height. Its name would hide such a group, and goes above it.
 
 
 def embedding(
@@ -151,7 +152,9 @@ def _draw_groups(
             members = points[groups.codes == code]
             # The member nearest to the median: the median of a group in two pieces is on neither.
             x, y = members[np.square(members - np.median(members, axis=0)).sum(axis=1).argmin()]
-            ax.text(x, y, literal(names[code]), ha="center", va="center", weight="bold", path_effects=halo)
+            is_tiny = (np.ptp(members, axis=0) < _TINY_GROUP * np.ptp(points, axis=0)).all()
+            name = ax.annotate(literal(names[code]), (x, y), (0, 9 if is_tiny else 0), textcoords="offset points")
+            name.set(ha="center", va="center", weight="bold", path_effects=halo)
 
 
 def _scatter(ax: Axes, points: np.ndarray, values: np.ndarray) -> PathCollection:

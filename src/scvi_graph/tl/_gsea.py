@@ -56,7 +56,8 @@ def gsea(
     -------
     A row for each group and set, highest score first: `group`, `term`, `score` (the normalised enrichment
     score, positive if the set is higher in the group), `enrichment_score`, `n_term`, `p_value`, `fdr`
-    (Benjamini-Hochberg) and the leading-edge `genes`, joined by semicolons.
+    (Benjamini-Hochberg) and the leading-edge `genes`, joined by semicolons. A set has no `score` or `p_value` if
+    too few random sets share its sign; more permutations help.
     """
     check_range("n_permutations", n_permutations, 10)
     gseapy = require("gseapy", "tools")

@@ -95,7 +95,7 @@ def markers(
 def expressed_genes(
     adata: AnnData, groupby: str = "cluster", *, min_pct: float = 0.25, layer: str | None = None
 ) -> list[str]:
-    """List the genes that could have been markers: the background for :func:`enrich`.
+    """List the genes that could have been markers: the background for :func:`~scvi_graph.tl.enrich`.
 
     Parameters
     ----------
