@@ -23,3 +23,5 @@ napoleon_custom_sections = ["Returns"]  # These are prose, not lists of types.
 
 html_theme = "sphinx_book_theme"
 html_title = project
+html_theme_options = {"navbar_persistent": []}  # The sidebar already has the search.
+toc_object_entries_show_parents = "hide"

@@ -1,0 +1,60 @@
+"""The README and the manual say what the code does."""
+
+import re
+
+import pytest
+from matplotlib import pyplot
+from sklearn.metrics import adjusted_rand_score
+
+import scvi_graph
+from scvi_graph import _limits
+from scvi_graph.cli._parser import build_parser
+
+
+@pytest.fixture
+def read(repository):
+    return lambda name: (repository / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.slow) for name in ("getting-started", "plots"))],
+)
+def test_the_examples_cluster_the_blood_cells(page, read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", read(page), re.DOTALL):
+        exec(compile(block, page, "exec"), names)
+    pyplot.close("all")
+    assert adjusted_rand_score(names["adata"].obs["cell_type"], names["adata"].obs["cluster"]) > 0.35
+
+
+def test_the_readme_links_every_page_and_no_missing_file(read, repository):
+    linked = {repository / target for target in re.findall(r"\]\((?!http)([^)#]+)", read("README.md"))}
+    assert [path for path in linked if not path.exists()] == []
+    pages = {*repository.glob("docs/*.md"), *repository.glob("docs/models/*.md")}
+    assert {path.name for path in pages - linked} == {"index.md", "changelog.md"}
+
+
+@pytest.mark.parametrize("namespace", ["tl", "pl", "datasets"])
+def test_the_api_page_lists_every_public_function(namespace, read):
+    listed = re.findall(rf"^ +{namespace}\.(\w+)$", read("docs/api.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(getattr(scvi_graph, namespace).__all__)
+
+
+def test_the_command_line_page_has_every_option(read, capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args(["run", "--help"])
+    option = re.compile(r"--[a-z][a-z-]*[a-z]")
+    assert set(option.findall(read("docs/cli.md"))) == set(option.findall(capsys.readouterr().out)) - {"--help"}
+
+
+def test_the_limits_page_has_every_limit(read):
+    limits = [f"{value:,}" for name, value in vars(_limits).items() if name.startswith("MAX_")]
+    assert re.findall(r" ([\d,]+) \|$", read("docs/limits.md"), re.MULTILINE) == limits
+
+
+def test_the_version_is_the_same_everywhere(read):
+    for name in ("CITATION.cff", ".github/scverse/meta.yaml"):
+        assert f"\nversion: {scvi_graph.__version__}\n" in read(name)
+    assert f"\n## {scvi_graph.__version__} " in read("CHANGELOG.md")
