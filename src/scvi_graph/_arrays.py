@@ -1,6 +1,9 @@
 """Small array operations that several layers share."""
 
 import warnings
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +14,11 @@ FEWEST_CELLS_AVERAGED = 10
 
 def notice(message: str) -> None:
     """Tell the user something about their data that they can act on."""
-    warnings.warn(message, UserWarning, stacklevel=3)
+    # The warning points at the user's own line.
+    ours = takewhile(
+        lambda step: step[0].f_globals.get("__name__", "").startswith("scvi_graph."), walk_stack(currentframe())
+    )
+    warnings.warn(message, UserWarning, stacklevel=1 + len(list(ours)))
 
 
 def unit_rows(values: np.ndarray) -> np.ndarray:

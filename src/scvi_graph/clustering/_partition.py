@@ -8,7 +8,7 @@ from scvi_graph._settings import Settings
 from scvi_graph.clustering._evidence import Evidence
 from scvi_graph.clustering._hierarchy import Hierarchy
 from scvi_graph.clustering._merging import Merges, consensus, merge
-from scvi_graph.clustering._separation import separations
+from scvi_graph.clustering._separation import judge
 from scvi_graph.clustering._starts import first_labels
 
 _USUAL_LEAVES = 120
@@ -18,18 +18,25 @@ _CELLS_PER_LEAF = 12
 def partition(
     latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, Hierarchy]:
-    """Give each cell's leaf, and the leaves' hierarchy. It has fewer clusters than asked only if cells are identical."""
-    if settings.partition == "merge" or n_clusters is None:
-        partitions = [_leaves(latent, settings, n_clusters or 1, rng)]
-        # A tree's cost grows with the square of its leaves.
-        n_trees = min(settings.n_trees, settings.n_trees * settings.n_leaves**2 // (partitions[0].max() + 1) ** 2)
-        partitions += [_leaves(latent, settings, n_clusters or 1, rng) for _ in range(n_trees - 1)]
-        leaves, hierarchy = _ordered(partitions[0], consensus(partitions, evidence), latent, evidence, n_clusters)
-        if settings.partition == "merge":
-            return leaves, hierarchy
-        n_clusters = hierarchy.n_clusters
+    """Give each cell's leaf, and the leaves' hierarchy. Only identical cells give fewer clusters than asked."""
+    if settings.partition == "merge":
+        return _merged(latent, evidence, settings, n_clusters, rng)
+    if n_clusters is None:
+        # The papers give no rule, and their embeddings do not draw neighbours together as the rule here expects.
+        smoothed = evidence.points[evidence.neighbors].mean(axis=1)
+        n_clusters = _merged(smoothed, evidence, settings, None, rng)[1].n_clusters
     leaves = first_labels(settings.partition, latent, evidence.neighbors, n_clusters, rng)
     return _ordered(leaves, merge(leaves, evidence), latent, evidence, n_clusters)
+
+
+def _merged(
+    latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
+) -> tuple[np.ndarray, Hierarchy]:
+    partitions = [_leaves(latent, settings, n_clusters or 1, rng)]
+    # A tree's cost grows with the square of its leaves.
+    n_trees = min(settings.n_trees, settings.n_trees * settings.n_leaves**2 // (partitions[0].max() + 1) ** 2)
+    partitions += [_leaves(latent, settings, n_clusters or 1, rng) for _ in range(n_trees - 1)]
+    return _ordered(partitions[0], consensus(partitions, evidence), latent, evidence, n_clusters)
 
 
 def _leaves(latent: np.ndarray, settings: Settings, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
@@ -44,10 +51,10 @@ def _ordered(
     leaves: np.ndarray, merges: Merges, latent: np.ndarray, evidence: Evidence, n_clusters: int | None
 ) -> tuple[np.ndarray, Hierarchy]:
     """Decide the order in which the tree is cut, and renumber the leaves along it."""
-    scores = separations(merges, leaves, latent, evidence)
-    # The last merges are undone first. To choose the number, all that separate go ahead of the others.
+    scores, priorities = judge(merges, leaves, latent, evidence)
+    # To choose the number, all merges that separate are undone ahead of the others.
     ahead = np.where(scores >= 1, scores, 0) * (n_clusters is None)
-    cuts = np.lexsort([-np.arange(len(merges)), -ahead])
+    cuts = np.lexsort([-np.arange(len(merges)), -priorities, -ahead])
     heights = np.empty(len(merges))
     # A level is as separate as its weakest cut. The small term keeps ties in order.
     heights[cuts] = np.minimum.accumulate(scores[cuts]) + 1e-9 * np.arange(len(merges))[::-1]

@@ -8,17 +8,22 @@ from scvi_graph.clustering._merging import Merges
 
 _SIZE_POWER = 0.15
 _FAR = 1.28  # squared distance, in the units of the graph's space
+_FEW_LINKS = 0.15  # for each cell of the smaller branch
 _CONTRAST = 7.0  # times the squared distance between neighbours
 _CAUTION = 100
+_MARKER_POWER = 0.3
 _MARKERS = 1.65
 _MARKERS_OF_STRONGEST = 0.0125
 _DEPTH_PENALTY, _LARGEST_DEPTH_GAP = 1.5, 1.5
 
 
-def separations(merges: Merges, leaves: np.ndarray, latent: np.ndarray, evidence: Evidence) -> np.ndarray:
-    """Score each merge by the weakest of three tests, or as high as any merge below it.
+def judge(merges: Merges, leaves: np.ndarray, latent: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """Give each merge's separation, and its priority to be undone. Both are at least those of any merge below it.
 
-    1. The branches' means are far apart in the embedding. Small branches need only a little more distance.
+    The priority is high for a late merge of large branches with markers. The separation is the weakest of three tests:
+
+    1. The branches' means are far apart in the embedding. Small branches need a little more distance, and ones
+       that the graph hardly links need none.
     2. That distance is well beyond the distance between neighbours, which it is not within one population.
     3. Some genes are on in one branch and off in the other; the more so, the more the branches differ in depth.
 
@@ -26,11 +31,11 @@ def separations(merges: Merges, leaves: np.ndarray, latent: np.ndarray, evidence
     """
     groups = Groups(leaves, evidence)
     sums = indicator(leaves, len(groups.sizes)) @ np.column_stack([latent, _log_depths(evidence)]).astype(float)
-    distances, depth_gaps, shares, markers = np.empty((4, len(merges)))
+    distances, depth_gaps, sizes, links, markers = np.empty((5, len(merges)))
     for step, (kept, absorbed) in enumerate(merges):
         gap = sums[kept] / groups.sizes[kept] - sums[absorbed] / groups.sizes[absorbed]
         distances[step], depth_gaps[step] = gap[:-1] @ gap[:-1], abs(gap[-1])
-        shares[step] = groups.reduced_sizes(kept, np.array([absorbed]))[0] / len(leaves)
+        sizes[step], links[step] = groups.reduced_sizes(kept, np.array([absorbed]))[0], groups.links[kept, absorbed]
         markers[step] = groups.compare(kept, np.array([absorbed]), _CAUTION)[1][0]
         groups.join(kept, absorbed)
         sums[kept] += sums[absorbed]
@@ -40,12 +45,20 @@ def separations(merges: Merges, leaves: np.ndarray, latent: np.ndarray, evidence
     unit = _neighbor_distance(evidence.points, evidence.neighbors, length) / max(length, 1e-12)
     # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
     enough = min(_MARKERS, _MARKERS_OF_STRONGEST * markers.max(initial=0)) + 1e-30
+    isolation = 2 * _FEW_LINKS / (links / sizes + _FEW_LINKS)
+    markers *= np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
+    size_factors = (sizes / len(leaves)) ** _SIZE_POWER
     tests = (
-        contrasts * unit * shares**_SIZE_POWER / _FAR,
+        np.maximum(contrasts * unit * size_factors / _FAR, isolation),
         contrasts / _CONTRAST,
-        markers * np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP)) / enough,
+        markers / enough,
     )
-    scores, highest = np.sqrt(np.min(tests, axis=0)), np.zeros(len(groups.sizes))
+    priorities = size_factors * markers**_MARKER_POWER / np.arange(len(merges), 0, -1)
+    return _carried_up(np.sqrt(np.min(tests, axis=0)), merges), _carried_up(priorities, merges)
+
+
+def _carried_up(scores: np.ndarray, merges: Merges) -> np.ndarray:
+    highest = np.zeros(len(merges) + 1)
     for step, (kept, absorbed) in enumerate(merges):
         scores[step] = highest[kept] = max(scores[step], highest[kept], highest[absorbed])
     return scores

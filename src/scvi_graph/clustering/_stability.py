@@ -18,15 +18,20 @@ def stability(
     labels: np.ndarray,
     n_clusters: int,
     rng: np.random.Generator,
+    is_chosen: bool = False,
 ) -> np.ndarray:
-    """Give each cluster's mean Jaccard overlap with its best match (Hennig, 2007); NaN if it was never sampled."""
+    """Give each cluster's mean Jaccard overlap with its best match (Hennig, 2007); NaN if it was never sampled.
+
+    If the number of clusters `is_chosen`, it is chosen anew in each sample.
+    """
     settings = settings.updated({"n_trees": min(settings.n_trees, _N_TREES)})
     sums, n_seen = np.zeros(n_clusters), np.zeros(n_clusters)
     for _ in range(_N_SAMPLES if len(labels) else 0):
         rows = np.sort(rng.choice(len(labels), int(np.ceil(_SAMPLED_SHARE * len(labels))), replace=False))
         sampled = Evidence(evidence.counts[rows], evidence.points[rows], evidence.batches[rows])
         sizes = np.bincount(labels[rows], minlength=n_clusters)
-        leaves, hierarchy = partition(latent[rows], sampled, settings, int(np.count_nonzero(sizes)), rng)
+        wanted = None if is_chosen else int(np.count_nonzero(sizes))
+        leaves, hierarchy = partition(latent[rows], sampled, settings, wanted, rng)
         shared = np.zeros((n_clusters, hierarchy.n_clusters))
         np.add.at(shared, (labels[rows], hierarchy.cut()[leaves]), 1)
         sums += (shared / np.maximum(sizes[:, None] + shared.sum(axis=0) - shared, 1)).max(axis=1)

@@ -1,8 +1,10 @@
 """The papers' first partitions: k-means on the embedding, and spectral clustering on the graph."""
 
+import warnings
+
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import lobpcg
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 from threadpoolctl import threadpool_limits
@@ -36,7 +38,9 @@ def spectral_labels(neighbors: np.ndarray, n_clusters: int, rng: np.random.Gener
     graph = sparse.csr_array((np.ones(neighbors.size), neighbors.ravel(), starts), shape=(n_cells, n_cells))
     graph = graph + graph.T
     scaling = sparse.diags_array(graph.sum(axis=1) ** -0.5)
-    _, vectors = eigsh(scaling @ graph @ scaling, n_clusters, which="LA", v0=rng.random(n_cells), tol=1e-4)
+    # A block method, because each disconnected type repeats the top eigenvalue, and Lanczos finds it only once.
+    with warnings.catch_warnings(action="ignore"):  # Vectors short of the tolerance still serve k-means.
+        _, vectors = lobpcg(scaling @ graph @ scaling, rng.random((n_cells, n_clusters)), tol=1e-4, maxiter=300)
     return _best_kmeans(unit_rows(vectors), n_clusters, rng)
 
 

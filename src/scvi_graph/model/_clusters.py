@@ -114,7 +114,8 @@ class ClustersMixin(ModelCore):
         table.insert(2, "stability", np.nan)
         if (counted := self._with_counts(embedded)) is not None:
             pretrained = self._pretrained(embedded)
-            table["stability"] = measure_stability(counted, pretrained, preprocessor, labels, len(names))
+            is_chosen = self._blueprint.n_clusters is None
+            table["stability"] = measure_stability(counted, pretrained, preprocessor, labels, len(names), is_chosen)
         else:
             notice("Stability needs the raw counts, which were changed after training. Keep them in a layer.")
         shares, table["follows_batch"] = batch_makeup(labels, len(names), self._source(None).covariates[0])

@@ -22,7 +22,12 @@ def nearest_clusters(centres: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarr
 
 
 def measure_stability(
-    embedded: Embedded, pretrained: np.ndarray, preprocessor: Preprocessor, labels: np.ndarray, n_clusters: int
+    embedded: Embedded,
+    pretrained: np.ndarray,
+    preprocessor: Preprocessor,
+    labels: np.ndarray,
+    n_clusters: int,
+    is_chosen: bool,
 ) -> np.ndarray:
     """Give each cluster's stability, from the embedding that self-training has not yet shaped after the clusters."""
     rng, nodes = np.random.default_rng(0), embedded.nodes
@@ -30,7 +35,7 @@ def measure_stability(
     proteins = embedded.cells.proteins
     counts = joint_counts(embedded.cells.take(rows, preprocessor.genes), None if proteins is None else proteins[rows])
     evidence = Evidence(counts, nodes.points[rows], nodes.covariates[rows, 0])
-    return stability(pretrained[rows], evidence, preprocessor.settings, labels[rows], n_clusters, rng)
+    return stability(pretrained[rows], evidence, preprocessor.settings, labels[rows], n_clusters, rng, is_chosen)
 
 
 def batch_makeup(labels: np.ndarray, n_clusters: int, batches: pd.Series | None) -> tuple[pd.DataFrame, np.ndarray]:

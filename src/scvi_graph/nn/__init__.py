@@ -1,5 +1,12 @@
 """Layers, likelihoods and losses."""
 
+import warnings
+
+with warnings.catch_warnings():
+    # PyTorch Geometric still uses it, which a user can do nothing about.
+    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    import torch_geometric  # noqa: F401
+
 from scvi_graph.nn._decoders import CovariateOffsets, Decoder, MultinomialDecoder, ZINBDecoder
 from scvi_graph.nn._edges import Edges
 from scvi_graph.nn._encoders import AttentionEncoder, ConvolutionEncoder, GraphEncoder

@@ -7,6 +7,7 @@ import numpy as np
 
 from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
 from scvi_graph._kmeans import kmeans
+from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
 
 _MAX_CLUSTERS = 100
 _CELLS_PER_CLUSTER = 30
@@ -32,6 +33,8 @@ class Correction:
         Clusters x dimensions, free of batch effects.
     shares
         Each cluster's share of the cells.
+    shifts
+        Batches x dimensions: removed first, from batches that lie far apart.
     offsets
         Batches x clusters x dimensions.
     mean_offsets
@@ -42,6 +45,7 @@ class Correction:
 
     centres: np.ndarray
     shares: np.ndarray
+    shifts: np.ndarray
     offsets: np.ndarray
     mean_offsets: np.ndarray
     log_priors: np.ndarray
@@ -50,18 +54,21 @@ class Correction:
     def fit(cls, points: np.ndarray, batches: np.ndarray, n_batches: int, rng: np.random.Generator) -> Self:
         """Alternate between clustering the corrected cells and estimating the offsets."""
         n_clusters = int(np.clip(len(points) // _CELLS_PER_CLUSTER, 1, _MAX_CLUSTERS)) if n_batches > 1 else 1
+        shifts = reference_shifts(points, batches, n_batches, rng)
+        points = unit_rows(points - shifts[batches])
         labels = kmeans(points, n_clusters, rng, FEWEST_CELLS_AVERAGED)
         centres = group_means(points, labels, labels.max() + 1)
         shares = np.bincount(labels) / len(labels)
-        return cls._blank(centres, shares, n_batches)._estimated(points, batches, move_centres=True)
+        return cls._blank(centres, shares, shifts)._estimated(points, batches, move_centres=True)
 
     def extended(self, points: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
         """Estimate the batches that are not known yet. Nothing else moves."""
         n_known = len(self.offsets)
         new = batches >= n_known
-        grown = self._blank(self.centres, self.shares, n_batches)
-        if new.any():
-            grown = grown._estimated(points[new], batches[new], move_centres=False)
+        points, batches = points[new], batches[new]
+        shifts = np.vstack([self.shifts, query_shifts(points, batches, n_batches, self.centres)[n_known:]])
+        grown = self._blank(self.centres, self.shares, shifts)
+        grown = grown._estimated(unit_rows(points - shifts[batches]), batches, move_centres=False)
         for name in ("offsets", "mean_offsets", "log_priors"):
             getattr(grown, name)[:n_known] = getattr(self, name)
         return grown
@@ -70,7 +77,7 @@ class Correction:
         """Correct each cell by itself."""
         corrected = np.empty_like(points)
         for batch, rows in group_rows(batches):
-            cells = points[rows]
+            cells = unit_rows(points[rows] - self.shifts[batch])
             moved = unit_rows(cells - self.mean_offsets[batch])
             for _ in range(_N_PASSES):
                 membership = _weighted(_affinities(moved, self.centres, _SHARPNESS), self.log_priors[batch])
@@ -79,10 +86,10 @@ class Correction:
         return corrected
 
     @classmethod
-    def _blank(cls, centres: np.ndarray, shares: np.ndarray, n_batches: int) -> Self:
-        n_clusters, n_dimensions = centres.shape
+    def _blank(cls, centres: np.ndarray, shares: np.ndarray, shifts: np.ndarray) -> Self:
+        n_batches, (n_clusters, n_dimensions) = len(shifts), centres.shape
         shapes = (n_batches, n_clusters, n_dimensions), (n_batches, n_dimensions), (n_batches, n_clusters)
-        return cls(centres, shares, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
+        return cls(centres, shares, shifts, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
 
     def _estimated(self, points: np.ndarray, batches: np.ndarray, move_centres: bool) -> Self:
         groups = [(batch, rows) for batch, rows in group_rows(batches) if batch and len(rows) >= FEWEST_CELLS_AVERAGED]
@@ -115,7 +122,7 @@ class Correction:
             offsets = (sums - observed[..., None] * centres) * shrinkage
             moved = [unit_rows(x - r @ offset) for x, r, offset in zip(cells, memberships, offsets, strict=True)]
 
-        fitted = self._blank(centres, shares, len(self.offsets))
+        fitted = self._blank(centres, shares, self.shifts)
         fitted.offsets[present], fitted.log_priors[present] = offsets, log_priors
         fitted.mean_offsets[present] = np.einsum("bk,bkd->bd", observed / sizes, offsets)
         return replace(fitted, centres=centres.astype(np.float32))

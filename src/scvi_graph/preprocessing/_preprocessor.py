@@ -211,5 +211,5 @@ def _correct(projected: Projected, correction: Correction, codes: np.ndarray) ->
         lengths = np.linalg.norm(points, axis=1, keepdims=True)
         points[:] = correction.transform(unit_rows(points), codes[rows]) * lengths
 
-    if correction.offsets.any():
+    if correction.offsets.any() or correction.shifts.any():
         list(map_slices(correct, slices(len(codes), _CORRECTION_CHUNK), "Correcting batches"))

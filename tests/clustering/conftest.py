@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from scvi_graph.clustering import Evidence
+
+
+@pytest.fixture(scope="session")
+def populations():
+    """Give a maker of (embedding, evidence, types) for types with their own marker genes."""
+
+    def make(sizes, seed=0):
+        rng = np.random.default_rng(seed)
+        types = np.repeat(np.arange(len(sizes)), sizes)
+        rates = np.tile(rng.gamma(2, 1, 200), (len(sizes), 1))
+        for position in range(len(sizes)):
+            rates[:, 10 * position : 10 * position + 10] = 0.02
+            rates[position, 10 * position : 10 * position + 10] = 10
+        counts = sparse.csr_array(rng.poisson(rates[types]).astype(np.float32))
+        points = (10 * np.eye(12)[types] + rng.standard_normal((len(types), 12))).astype(np.float32)
+        points -= points.mean(axis=0)
+        return points, Evidence(counts, points, np.zeros(len(types), dtype=int)), types
+
+    return make
