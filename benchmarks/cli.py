@@ -25,8 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     run = Run(**options)
     if not run.data.is_dir():
         parser.error(f"there is no folder {run.data}")
-    if run.max_epochs and run.out.resolve() == _CACHE.resolve():
-        parser.error("shortened fits need an --out of their own")
+    if (run.max_epochs or run.precision != "32-true") and run.out.resolve() == _CACHE.resolve():
+        parser.error("shortened or mixed-precision fits need an --out of their own")
     studies = import_module(f"benchmarks.experiments.{name}").STUDIES
     _check_choices(parser, "--parts", parts, list(studies))
     studies = {part: study for part, study in studies.items() if not parts or part in parts}
@@ -96,5 +96,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--table", action="store_true", help="print what exists, and run nothing")
     add("--peers-csv", type=Path, metavar="FILE", help="recorded scores, shown instead of training scVI for `quality`")
     add("--accelerator", default="cpu", choices=["cpu", "gpu"])
+    add("--precision", default="32-true", choices=["32-true", "bf16-mixed"])
     add("--max-epochs", type=int, help=argparse.SUPPRESS)
     return parser

@@ -52,6 +52,7 @@ class Run:
     cells: Sequence[int] = ()
     peers_csv: Path | None = None
     accelerator: str = "cpu"
+    precision: str = "32-true"
     max_epochs: int | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     code: str = field(default_factory=code_version)
@@ -59,7 +60,8 @@ class Run:
     @property
     def training(self) -> dict[str, Any]:
         """Arguments of `train`, for the models and their peers alike."""
-        return {"accelerator": self.accelerator, "max_epochs": self.max_epochs, "enable_progress_bar": False}
+        chosen = {"accelerator": self.accelerator, "precision": self.precision, "max_epochs": self.max_epochs}
+        return chosen | {"enable_progress_bar": False}
 
     def selects(self, case: Case) -> bool:
         selections = self.sets, self.methods, self.conditions, self.seeds

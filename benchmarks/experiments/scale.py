@@ -15,7 +15,7 @@ from scvi_graph.graph import nearest_neighbors
 
 _REAL = ["kang_ctrl_8donors"]
 _SIZES = sizes(13_000, 130_000, 1_300_000)
-_MEMORY_CAP = 3 * 10**9
+_MEMORY_CAP = 4 * 10**9
 _N_QUERIES = 2000
 _COSTS = ["seconds", "peak_gb", "threads"]
 _FRESH = (

@@ -21,6 +21,7 @@ from scvi_graph.model._novelty import Typicality
 from scvi_graph.model._state import Fitted
 from scvi_graph.preprocessing import Observations, Preprocessor
 from scvi_graph.train import (
+    POOL_ENTRIES,
     Devices,
     GraphDataModule,
     GraphTrainingPlan,
@@ -273,7 +274,8 @@ def _training_bytes(cells: Observations, n_genes: int, settings: Settings) -> fl
     n_cells = len(cells)
     per_cell = 8 * min(n_genes, cells.counts.n_entries / n_cells)
     n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
-    kept = per_cell * (2 * min(n_cells, n_visited) + 2 * n_cells * (settings.encoder_input == "genes"))
+    kept = 2 * min(per_cell * min(n_cells, n_visited), 8 * POOL_ENTRIES)
+    kept += 2 * per_cell * n_cells * (settings.encoder_input == "genes")
     edges = 24 * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
     batch_size = min(settings.batch_size, n_cells)
     return 1300 * n_cells + edges + kept + batch_size * (100 * n_genes + 24 * batch_size)

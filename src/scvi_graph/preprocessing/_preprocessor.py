@@ -18,7 +18,8 @@ from scvi_graph.preprocessing._pca import fit_components, project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
 
-_FITTING_SAMPLE = 50_000
+_FITTING_SAMPLE, _LEAST_FITTING_SAMPLE = 50_000, 15_000
+_FITTING_ENTRIES = 25_000_000  # non-zero counts, of which fitting holds about four copies
 _RANKING_ENTRIES = 150_000_000  # cells x genes read to rank the genes, of which about a tenth are stored
 _CORRECTION_CHUNK = 20_000
 _PROTEIN_WEIGHT = 1.0
@@ -87,6 +88,9 @@ class Preprocessor:
         elif genes is None:
             order = rank_genes(counts, totals[ranked], cells.covariates[ranked, 0], settings.gene_selection)
             genes = np.sort(order[: settings.n_genes])
+        shares /= shares.sum()
+        n_affordable = _FITTING_ENTRIES / _expected_entries(shares[genes], float(np.median(totals[rows])))
+        rows = sample_of(rows, max(int(n_affordable), _LEAST_FITTING_SAMPLE), rng)
         counts = cells.take(rows, genes)
 
         scaler = Scaler.fit(counts, totals[rows], settings.gene_scaling)
@@ -102,12 +106,17 @@ class Preprocessor:
             leading = project(scaled, components, device)[:, : settings.n_graph_pcs]
             weight = np.float32(_PROTEIN_WEIGHT * np.sqrt(np.square(leading).sum(axis=1).mean()))
             proteins = replace(proteins, components=proteins.components * weight)
-        return cls(settings, shares / shares.sum(), genes, scaler, components, proteins, ())
+        return cls(settings, shares, genes, scaler, components, proteins, ())
 
     @property
     def n_protein_pcs(self) -> int:
         """Number of leading components that come from proteins."""
         return 0 if self.proteins is None else N_PROTEIN_PCS
+
+    @property
+    def entries_per_cell(self) -> float:
+        """About how many of the modelled genes a cell has counts of."""
+        return _expected_entries(self.gene_shares[self.genes], self.scaler.depth)
 
     def adapt(
         self, cells: Observations, rng: np.random.Generator, device: torch.device = _CPU
@@ -197,6 +206,10 @@ def _fit_focused(
     components = weights[:, None] * fit_components(scaled.weighted(weights), settings.n_pcs, rng, device)
     found = unit_rows(project(scaled, components, device))
     return components @ whitening(found, points, settings.whitening, rng)
+
+
+def _expected_entries(shares: np.ndarray, depth: float) -> float:
+    return max(float(-np.expm1(-depth * shares).sum()), 1)
 
 
 def _scaling_groups(covariates: np.ndarray, settings: Settings) -> np.ndarray:

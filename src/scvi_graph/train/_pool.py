@@ -11,6 +11,8 @@ from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise
 from scvi_graph.train._nodes import Nodes
 
 CLUSTERING_SAMPLE = 50_000
+POOL_ENTRIES = 100_000_000  # non-zero counts
+_LEAST_POOL = 15_000
 _VALIDATION_SAMPLE = 2048
 _DEPTH_CAP = 2  # times the median
 
@@ -37,7 +39,7 @@ class Modality:
 
 @dataclass(frozen=True)
 class Pool:
-    """As many cells as the steps will visit. All cells still take part as neighbours.
+    """As many cells as the steps will visit, within a budget of memory. All cells still take part as neighbours.
 
     Attributes
     ----------
@@ -68,7 +70,8 @@ class Pool:
         rng: np.random.Generator,
     ) -> Self:
         """Sample from the training and validation rows, and read their counts."""
-        training = sample_of(split[0], max(n_visited, CLUSTERING_SAMPLE), rng)
+        n_affordable = max(int(POOL_ENTRIES / preprocessor.entries_per_cell), _LEAST_POOL)
+        training = sample_of(split[0], min(max(n_visited, CLUSTERING_SAMPLE), n_affordable), rng)
         validation = sample_of(split[1], _VALIDATION_SAMPLE, rng)
         cells = np.union1d(training, validation)
         counts = data.take(None if len(cells) == len(data) else cells, preprocessor.genes)

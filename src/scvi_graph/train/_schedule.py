@@ -26,7 +26,8 @@ class Schedule:
         """Spend the settings' budget of steps, cutting both phases alike to stay within `max_epochs`."""
         batch_size = min(settings.batch_size, max(n_cells // n_ranks, 2))
         epoch_steps = min(math.ceil(n_cells / (batch_size * n_ranks)), _MAX_EPOCH_STEPS)
-        growth = max(1, min(math.sqrt(n_cells / _CELLS_AT_BASE_STEPS), settings.max_step_growth))
+        # Ranks share the steps that a large set adds, down to those that any fit needs.
+        growth = max(1, min(math.sqrt(n_cells / _CELLS_AT_BASE_STEPS), settings.max_step_growth) / n_ranks)
         pretrain, finetune = (
             math.ceil(steps * growth / epoch_steps) for steps in (settings.pretrain_steps, settings.finetune_steps)
         )
