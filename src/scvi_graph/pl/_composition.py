@@ -48,7 +48,15 @@ def agreement(adata: AnnData, label_key: str, cluster_key: str = "cluster", *, a
     if counts.size <= _MOST_NUMBERED_SQUARES:
         for row, column in np.argwhere(counts):
             ink = "white" if shares[row, column] > 0.55 else "black"
-            ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, fontsize="x-small")
+            ax.text(
+                float(column),
+                float(row),
+                str(counts[row, column]),
+                ha="center",
+                va="center",
+                color=ink,
+                fontsize="x-small",
+            )
     ax.set_xticks(range(table.shape[1]), literals(table.columns), rotation=90 * (text_width(table.columns) > 0.3))
     ax.set_yticks(range(len(table)), literals(table.index))
     ax.set(xlabel=literal(cluster_key), ylabel=literal(label_key))

@@ -106,7 +106,7 @@ def modules(table: pd.DataFrame, *, group: str | None = None, n_modules: int = 3
         graph = nx.Graph(dict(zip(rows["gene"], rows["partners"].str.split(";"), strict=True)))
         _draw_ring(ax, graph, center, color)
         title = literal(f"{owner}: module {number}") + f" (score {rows['score'].iloc[0]:.1f})"
-        ax.text(center[0], center[1] + 0.48, title, ha="center", va="bottom")
+        ax.text(float(center[0]), center[1] + 0.48, title, ha="center", va="bottom")
     ax.set(xlim=(-0.5, n_columns - 0.5), ylim=(0.5 - n_rows, 0.55), aspect="equal")
     ax.set_axis_off()
     return figure
