@@ -46,17 +46,9 @@ def agreement(adata: AnnData, label_key: str, cluster_key: str = "cluster", *, a
     figure, ax = get_row_axes(ax, table.index, width=1.6 + column_width * max(table.shape[1], 3))
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     if counts.size <= _MOST_NUMBERED_SQUARES:
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(counts).tolist():
             ink = "white" if shares[row, column] > 0.55 else "black"
-            ax.text(
-                float(column),
-                float(row),
-                str(counts[row, column]),
-                ha="center",
-                va="center",
-                color=ink,
-                fontsize="x-small",
-            )
+            ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, fontsize="x-small")
     ax.set_xticks(range(table.shape[1]), literals(table.columns), rotation=90 * (text_width(table.columns) > 0.3))
     ax.set_yticks(range(len(table)), literals(table.index))
     ax.set(xlabel=literal(cluster_key), ylabel=literal(label_key))
