@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from scvi_graph._arrays import group_means, sample_of
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of
 from scvi_graph._parallel import slices
 
 _N_ITERATIONS = 10
@@ -30,6 +30,11 @@ def kmeans(points: np.ndarray, n_clusters: int, rng: np.random.Generator, min_si
         labels = _consecutive(nearest(points, centres))
         centres = group_means(points, labels, labels.max() + 1)
     return _dissolve_small(points, labels, centres, min_size)
+
+
+def small_groups(points: np.ndarray, most: int, cells_per_group: int, rng: np.random.Generator) -> np.ndarray:
+    """Label points with up to `most` groups of similar ones, each large enough for its average to be saved."""
+    return kmeans(points, int(np.clip(len(points) // cells_per_group, 1, most)), rng, FEWEST_CELLS_AVERAGED)
 
 
 def _dissolve_small(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, min_size: int) -> np.ndarray:

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, with_values
-from scvi_graph._kmeans import kmeans, nearest
+from scvi_graph._arrays import with_values
+from scvi_graph._kmeans import nearest, small_groups
 from scvi_graph._settings import Settings
 from scvi_graph.graph._neighbors import nearest_neighbors
 from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
@@ -18,8 +18,7 @@ _REACH = 1.4
 
 def choose_landmarks(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Label cells with small groups of similar ones, whose averages become the landmarks."""
-    n_groups = int(np.clip(len(points) // _CELLS_PER_LANDMARK, 1, _MAX_LANDMARKS))
-    return kmeans(points, n_groups, rng, FEWEST_CELLS_AVERAGED)
+    return small_groups(points, _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
 
 
 def build_graph(

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of, scale_rows, unit_rows, with_values
-from scvi_graph._kmeans import kmeans
+from scvi_graph._arrays import group_means, sample_of, scale_rows, unit_rows, with_values
+from scvi_graph._kmeans import small_groups
 from scvi_graph._parallel import map_slices, slices
 from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise, sparse_product
 from scvi_graph.train import Nodes, Pool
@@ -60,8 +60,7 @@ class Typicality:
         """Average the training cells into profiles, and score a sample of those cells."""
         positions = sample_of(pool.clustered, _PROFILE_SAMPLE, rng)
         rows, depth = pool.cells[positions], preprocessor.scaler.depth
-        n_groups = int(np.clip(len(rows) // _CELLS_PER_PROFILE, 1, _MAX_PROFILES))
-        groups = kmeans(nodes.points[rows], n_groups, rng, FEWEST_CELLS_AVERAGED)
+        groups = small_groups(nodes.points[rows], _MAX_PROFILES, _CELLS_PER_PROFILE, rng)
         logged = log_normalise(pool.counts[positions], nodes.totals[rows], depth)
         profiles = group_means(logged, groups, groups.max() + 1)
         within = group_means(with_values(logged, logged.data**2), groups, len(profiles)) - profiles**2

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
-from scvi_graph._kmeans import kmeans
+from scvi_graph._kmeans import small_groups
 from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
 
 _MAX_CLUSTERS = 100
@@ -53,10 +53,9 @@ class Correction:
     @classmethod
     def fit(cls, points: np.ndarray, batches: np.ndarray, n_batches: int, rng: np.random.Generator) -> Self:
         """Alternate between clustering the corrected cells and estimating the offsets."""
-        n_clusters = int(np.clip(len(points) // _CELLS_PER_CLUSTER, 1, _MAX_CLUSTERS)) if n_batches > 1 else 1
         shifts = reference_shifts(points, batches, n_batches, rng)
         points = unit_rows(points - shifts[batches])
-        labels = kmeans(points, n_clusters, rng, FEWEST_CELLS_AVERAGED)
+        labels = small_groups(points, _MAX_CLUSTERS if n_batches > 1 else 1, _CELLS_PER_CLUSTER, rng)
         centres = group_means(points, labels, labels.max() + 1)
         shares = np.bincount(labels) / len(labels)
         return cls._blank(centres, shares, shifts)._estimated(points, batches, move_centres=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, unit_rows, with_values
-from scvi_graph._kmeans import kmeans
+from scvi_graph._arrays import group_means, unit_rows, with_values
+from scvi_graph._kmeans import small_groups
 from scvi_graph.preprocessing._scaling import Scaled
 
 _FINE_GROUPS, _CELLS_PER_FINE_GROUP = 100, 15
@@ -14,7 +14,7 @@ _VARIANCE_FLOOR = 0.05  # of the mean variance
 
 def explained_variance(scaled: Scaled, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give each gene's share of variance that lies between small groups of similar cells, beyond chance."""
-    groups = _groups(points, _FINE_GROUPS, _CELLS_PER_FINE_GROUP, rng)
+    groups = small_groups(unit_rows(points), _FINE_GROUPS, _CELLS_PER_FINE_GROUP, rng)
     sizes = np.bincount(groups)
     shares = sizes / sizes.sum()
     values = scaled.values
@@ -28,13 +28,8 @@ def explained_variance(scaled: Scaled, points: np.ndarray, rng: np.random.Genera
 
 def whitening(components: np.ndarray, points: np.ndarray, power: float, rng: np.random.Generator) -> np.ndarray:
     """Give the symmetric map that divides `components` by their covariance within groups of `points`, to a power."""
-    groups = _groups(points, _COARSE_GROUPS, _CELLS_PER_COARSE_GROUP, rng)
+    groups = small_groups(unit_rows(points), _COARSE_GROUPS, _CELLS_PER_COARSE_GROUP, rng)
     residuals = (components - group_means(components, groups, groups.max() + 1)[groups]).astype(np.float64)
     variances, directions = np.linalg.eigh(residuals.T @ residuals)
     relative = np.maximum(variances, 0) / max(variances.mean(), 1e-12) + _VARIANCE_FLOOR
     return ((directions * relative**-power) @ directions.T).astype(np.float32)
-
-
-def _groups(points: np.ndarray, most: int, cells_per_group: int, rng: np.random.Generator) -> np.ndarray:
-    n_groups = int(np.clip(len(points) // cells_per_group, 1, most))
-    return kmeans(unit_rows(points), n_groups, rng, FEWEST_CELLS_AVERAGED)

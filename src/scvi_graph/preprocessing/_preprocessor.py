@@ -22,7 +22,6 @@ _FITTING_SAMPLE, _LEAST_FITTING_SAMPLE = 50_000, 15_000
 _FITTING_ENTRIES = 25_000_000  # non-zero counts, of which fitting holds about four copies
 _RANKING_ENTRIES = 150_000_000  # cells x genes read to rank the genes, of which about a tenth are stored
 _CORRECTION_CHUNK = 20_000
-_PROTEIN_WEIGHT = 1.0
 _CPU = torch.device("cpu")
 
 
@@ -104,7 +103,7 @@ class Preprocessor:
             proteins = ProteinProjection.fit(cells.proteins[rows])
             # Both kinds of components then have the same root mean square length.
             leading = project(scaled, components, device)[:, : settings.n_graph_pcs]
-            weight = np.float32(_PROTEIN_WEIGHT * np.sqrt(np.square(leading).sum(axis=1).mean()))
+            weight = np.float32(np.sqrt(np.square(leading).sum(axis=1).mean()))
             proteins = replace(proteins, components=proteins.components * weight)
         return cls(settings, shares, genes, scaler, components, proteins, ())
 
