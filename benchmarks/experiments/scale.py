@@ -11,7 +11,7 @@ import torch
 from benchmarks import internals, large, processes, scores, sets
 from benchmarks.study import MODELS, Case, Record, Run, Study, sizes
 from benchmarks.tables import listing
-from scvi_graph.graph import nearest_neighbors
+from scvi_graph._neighbors import nearest_neighbors
 
 _REAL = ["kang_ctrl_8donors"]
 _SIZES = sizes(13_000, 130_000, 1_300_000)

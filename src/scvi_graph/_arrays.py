@@ -41,6 +41,12 @@ def group_means(values: np.ndarray | sparse.csr_array, groups: np.ndarray, n_gro
     return (sums if isinstance(sums, np.ndarray) else sums.toarray()) / sizes[:, None]
 
 
+def cross_table(first: np.ndarray, second: np.ndarray, n_first: int = 0) -> np.ndarray:
+    """Count the rows that have each pair of labels. The table has at least `n_first` rows."""
+    shape = max(n_first, int(first.max()) + 1), int(second.max()) + 1
+    return np.bincount(first.astype(np.int64) * shape[1] + second, minlength=shape[0] * shape[1]).reshape(shape)
+
+
 def group_rows(groups: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """List each group that occurs, with its rows."""
     order = np.argsort(groups, kind="stable")

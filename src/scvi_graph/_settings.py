@@ -27,9 +27,9 @@ class Settings:
     batch_correction: Literal["clusters", "zscore", "none"] = "clusters"
     #: Number of principal components.
     n_pcs: int = 30
-    #: Each gene is weighted by its share of variance between groups of similar cells, to this power.
+    #: Each gene is weighted by its share of variance that neighbours have in common, to this power.
     gene_weighting: float = 0.25
-    #: The components are divided by their covariance within groups of similar cells, to this power.
+    #: The components are divided by their covariance around local averages, to this power.
     whitening: float = 0.4
     #: What the encoder reads.
     encoder_input: Literal["pcs", "genes"] = "pcs"
@@ -110,8 +110,8 @@ class Settings:
     partition: Literal["merge", "kmeans", "kmeans_or_spectral", "random"] = "merge"
     #: Most leaves, the small clusters that are merged. Up to 14,000 cells there are at most 120.
     n_leaves: int = 224
-    #: Trees, each from other leaves, whose consensus is taken.
-    n_trees: int = 8
+    #: Trees, each from other leaves, of which the most typical is kept. Trees of many leaves are fewer.
+    n_trees: int = 16
     #: Self-training's target: the first partition, or the papers' sharpened assignment.
     target: Literal["partition", "sharpened"] = "partition"
     #: Steps between refreshes of the sharpened target.

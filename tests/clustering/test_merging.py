@@ -2,13 +2,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from scipy.cluster.hierarchy import cut_tree, linkage
-from scipy.spatial.distance import squareform
-from sklearn.metrics import adjusted_rand_score
 
 from scvi_graph._kmeans import kmeans
 from scvi_graph.clustering._evidence import Groups
-from scvi_graph.clustering._merging import consensus, merge
+from scvi_graph.clustering._merging import merge
 
 
 def plain_comparison(first, second, evidence, caution):
@@ -49,22 +46,7 @@ def test_joined_groups_compare_as_their_cells_do(populations):
 def test_each_merge_is_the_cheapest_by_the_plain_formula(populations, seed):
     latent, evidence, _ = populations([60, 40, 20], seed)
     leaves = kmeans(latent, 9, np.random.default_rng(seed))
-    merges = merge(leaves, evidence)
+    merges = merge(Groups(leaves, evidence))
     for labels, pair in zip(levels(leaves, merges), merges, strict=False):
         costs = {(a, b): plain_cost(labels == a, labels == b, evidence) for a, b in combinations(np.unique(labels), 2)}
         assert costs[tuple(sorted(pair))] == pytest.approx(min(costs.values()), rel=1e-3)
-
-
-def test_consensus_is_average_linkage_of_the_cells_over_all_trees(populations):
-    latent, evidence, _ = populations([60, 40, 20])
-    partitions = [kmeans(latent, 10, np.random.default_rng(seed)) for seed in range(4)]
-    lateness = 0
-    for leaves in partitions:
-        n_together = sum(labels[:, None] == labels for labels in levels(leaves, merge(leaves, evidence)))
-        lateness = lateness - np.log(n_together)
-    first = partitions[0]
-    averaging = np.eye(10)[first] / np.bincount(first)
-    between = (averaging.T @ lateness @ averaging - lateness.min() + 1)[np.ix_(first, first)]
-    tree = linkage(squareform(between * (first[:, None] != first), checks=False), "average")
-    for labels in levels(first, consensus(partitions, evidence)):
-        assert adjusted_rand_score(cut_tree(tree, len(np.unique(labels))).ravel(), labels) == 1

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, rand_score
 
 from scvi_graph._settings import Settings
 from scvi_graph.clustering import partition, stability
+from scvi_graph.clustering._partition import most_typical
 from scvi_graph.clustering._starts import spectral_labels
 
 QUICK = Settings(n_trees=3)
@@ -61,3 +62,12 @@ def test_a_type_is_stable_and_half_of_one_is_not(populations):
     found = stability(latent, evidence, QUICK, labels, 3, np.random.default_rng(0))
     assert found[1] > 0.7
     assert max(found[0], found[2]) < 0.6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_most_typical_labelling_has_the_highest_mean_rand_index(seed):
+    rng = np.random.default_rng(seed)
+    common = rng.integers(4, size=60)
+    labellings = [np.where(rng.random(60) < rng.random(), rng.integers(6, size=60), common) for _ in range(7)]
+    scores = [sum(rand_score(first, second) for second in labellings) for first in labellings]
+    assert most_typical(labellings) == np.argmax(scores)

@@ -5,6 +5,7 @@ import scanpy as sc
 from anndata import AnnData
 
 from scvi_graph import tl
+from scvi_graph.tl import _pseudotime
 
 
 @pytest.fixture
@@ -38,7 +39,17 @@ def test_pseudotime_matches_scanpy_from_a_named_cell(path):
     np.testing.assert_allclose(times, path.obs["dpt_pseudotime"], atol=1e-3)
 
 
-def test_an_island_gets_no_time(path):
+def test_a_sampled_map_gives_nearly_the_whole_maps_times(path, monkeypatch):
+    whole = tl.pseudotime(path, "c5", None, use_rep="latent")
+    monkeypatch.setattr(_pseudotime, "_MAX_MAPPED_CELLS", 110)
+    sampled = tl.pseudotime(path, "c5", None, use_rep="latent", n_neighbors=22)
+    assert sampled["c5"] == 0
+    assert sampled.corr(whole) > 0.98
+
+
+@pytest.mark.parametrize("n_mapped", [120, 150])
+def test_an_island_gets_no_time(path, monkeypatch, n_mapped):
+    monkeypatch.setattr(_pseudotime, "_MAX_MAPPED_CELLS", n_mapped)
     island = (path.obs["cluster"] == 2).to_numpy()
     path.obsm["latent"][island] += 100
     with pytest.warns(UserWarning, match=f"{island.sum()} cells are not linked"):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from scvi_graph._arrays import indicator, scale_rows
-from scvi_graph.graph import nearest_neighbors
+from scvi_graph._neighbors import adjacency_of, nearest_neighbors
 
 _N_NEIGHBORS = 15
 _DEPTH_CAP = 2  # times the median
@@ -28,6 +28,11 @@ class Evidence:
     def neighbors(self) -> np.ndarray:
         """Cells x neighbours, among these cells alone."""
         return nearest_neighbors(self.points, _N_NEIGHBORS)[1]
+
+    @property
+    def smoothed(self) -> np.ndarray:
+        """The mean of each cell's neighbours."""
+        return adjacency_of(self.neighbors, 1 / self.neighbors.shape[1]) @ self.points
 
     @cached_property
     def totals(self) -> np.ndarray:

@@ -1,57 +1,79 @@
 """From an embedding to leaves and their hierarchy."""
 
+from collections.abc import Sequence
+from copy import deepcopy
+from itertools import combinations
+
 import numpy as np
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, cross_table
 from scvi_graph._kmeans import kmeans
 from scvi_graph._settings import Settings
-from scvi_graph.clustering._evidence import Evidence
+from scvi_graph.clustering._evidence import Evidence, Groups
 from scvi_graph.clustering._hierarchy import Hierarchy
-from scvi_graph.clustering._merging import Merges, consensus, merge
-from scvi_graph.clustering._separation import judge
+from scvi_graph.clustering._merging import merge
+from scvi_graph.clustering._separation import Judge
 from scvi_graph.clustering._starts import first_labels
 
+#: Each cell's leaf, and the leaves' hierarchy.
+Tree = tuple[np.ndarray, Hierarchy]
+
 _USUAL_LEAVES = 120
+_CHEAP_LEAVES = 160  # Beyond, trees are fewer: their cost grows with the square of their leaves.
 _CELLS_PER_LEAF = 12
 
 
 def partition(
     latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
-) -> tuple[np.ndarray, Hierarchy]:
+) -> Tree:
     """Give each cell's leaf, and the leaves' hierarchy. Only identical cells give fewer clusters than asked."""
     if settings.partition == "merge":
         return _merged(latent, evidence, settings, n_clusters, rng)
     if n_clusters is None:
         # The papers give no rule, and their embeddings do not draw neighbours together as the rule here expects.
-        smoothed = evidence.points[evidence.neighbors].mean(axis=1)
-        n_clusters = _merged(smoothed, evidence, settings, None, rng)[1].n_clusters
+        n_clusters = _merged(evidence.smoothed, evidence, settings, None, rng)[1].n_clusters
     leaves = first_labels(settings.partition, latent, evidence.neighbors, n_clusters, rng)
-    return _ordered(leaves, merge(leaves, evidence), latent, evidence, n_clusters)
+    return _tree(leaves, Judge(latent, evidence), n_clusters)
+
+
+def most_typical(labellings: Sequence[np.ndarray]) -> int:
+    """Give the position of the labelling that disagrees with the others on the fewest pairs of cells."""
+    pairs_within = [np.square(np.bincount(labels)).sum() for labels in labellings]
+    disagreements = np.zeros(len(labellings))
+    for first, second in combinations(range(len(labellings)), 2):
+        pairs_shared = np.square(cross_table(labellings[first], labellings[second])).sum()
+        disagreements[[first, second]] += pairs_within[first] + pairs_within[second] - 2 * pairs_shared
+    return int(disagreements.argmin())
 
 
 def _merged(
     latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
-) -> tuple[np.ndarray, Hierarchy]:
-    partitions = [_leaves(latent, settings, n_clusters or 1, rng)]
-    # A tree's cost grows with the square of its leaves.
-    n_trees = min(settings.n_trees, settings.n_trees * settings.n_leaves**2 // (partitions[0].max() + 1) ** 2)
-    partitions += [_leaves(latent, settings, n_clusters or 1, rng) for _ in range(n_trees - 1)]
-    return _ordered(partitions[0], consensus(partitions, evidence), latent, evidence, n_clusters)
+) -> Tree:
+    """Grow trees from different leaves, and keep the one whose clusters are most like the others'."""
+    judge = Judge(latent, evidence)
+    # The graph's view steadies the leaves where the embedding depends on the seed.
+    views = np.hstack([_unit_variance(latent), _unit_variance(evidence.smoothed)])
+    n_leaves = max(min(settings.n_leaves, max(_USUAL_LEAVES, int(np.sqrt(len(latent))))), 2 * (n_clusters or 1))
+    n_trees = int(np.clip(settings.n_trees * (_CHEAP_LEAVES / n_leaves) ** 2, 1, settings.n_trees))
+    trees = [_tree(_leaves(views, n_leaves, n_clusters or 1, rng), judge, n_clusters) for _ in range(n_trees)]
+    return trees[most_typical([hierarchy.cut()[leaves] for leaves, hierarchy in trees])]
 
 
-def _leaves(latent: np.ndarray, settings: Settings, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+def _unit_variance(points: np.ndarray) -> np.ndarray:
+    return points / max(float(np.sqrt(points.var(axis=0).sum())), 1e-12)
+
+
+def _leaves(points: np.ndarray, n_leaves: int, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
     """Over-cluster. Leaves hold ten cells or more, unless the clusters asked for cannot."""
-    n_cells = len(latent)
-    wanted = max(min(settings.n_leaves, max(_USUAL_LEAVES, int(np.sqrt(n_cells)))), 2 * n_clusters)
-    leaves = kmeans(latent, max(min(wanted, n_cells // _CELLS_PER_LEAF), 1), rng, FEWEST_CELLS_AVERAGED)
-    return leaves if leaves.max() + 1 >= n_clusters else kmeans(latent, min(n_clusters, n_cells), rng)
+    leaves = kmeans(points, max(min(n_leaves, len(points) // _CELLS_PER_LEAF), 1), rng, FEWEST_CELLS_AVERAGED)
+    return leaves if leaves.max() + 1 >= n_clusters else kmeans(points, min(n_clusters, len(points)), rng)
 
 
-def _ordered(
-    leaves: np.ndarray, merges: Merges, latent: np.ndarray, evidence: Evidence, n_clusters: int | None
-) -> tuple[np.ndarray, Hierarchy]:
-    """Decide the order in which the tree is cut, and renumber the leaves along it."""
-    scores, priorities = judge(merges, leaves, latent, evidence)
+def _tree(leaves: np.ndarray, judge: Judge, n_clusters: int | None) -> Tree:
+    """Merge the leaves, decide the order in which the tree is cut, and renumber the leaves along it."""
+    groups = Groups(leaves, judge.evidence)
+    merges = merge(deepcopy(groups))
+    scores, priorities = judge(merges, leaves, groups)
     # To choose the number, all merges that separate are undone ahead of the others.
     ahead = np.where(scores >= 1, scores, 0) * (n_clusters is None)
     cuts = np.lexsort([-np.arange(len(merges)), -priorities, -ahead])

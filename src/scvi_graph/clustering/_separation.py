@@ -7,54 +7,68 @@ from scvi_graph.clustering._evidence import Evidence, Groups
 from scvi_graph.clustering._merging import Merges
 
 _SIZE_POWER = 0.15
-_FAR = 1.28  # squared distance, in the units of the graph's space
+_FAR = 1.35  # squared distance, in the units of the graph's space
 _FEW_LINKS = 0.15  # for each cell of the smaller branch
 _CONTRAST = 7.0  # times the squared distance between neighbours
 _CAUTION = 100
-_MARKER_POWER = 0.3
 _MARKERS = 1.65
 _MARKERS_OF_STRONGEST = 0.0125
-_DEPTH_PENALTY, _LARGEST_DEPTH_GAP = 1.5, 1.5
+_DEPTH_PENALTY, _LARGEST_DEPTH_GAP = 2.0, 1.5
+_USUAL_DIVERGENCE = 0.15  # of the tree's largest
+_DIVERGENCE_POWER = 0.2
+_PRIORITY_SIZE_POWER, _PRIORITY_MARKER_POWER = 0.25, 0.3
 
 
-def judge(merges: Merges, leaves: np.ndarray, latent: np.ndarray, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-    """Give each merge's separation, and its priority to be undone. Both are at least those of any merge below it.
+class Judge:
+    """Scores the merges of any tree over the same cells.
 
-    The priority is high for a late merge of large branches with markers. The separation is the weakest of three tests:
+    A merge's separation is the weakest of three tests:
 
-    1. The branches' means are far apart in the embedding. Small branches need a little more distance, and ones
-       that the graph hardly links need none.
+    1. The branches' means are far apart in the embedding. Small or similar branches need a little more distance.
     2. That distance is well beyond the distance between neighbours, which it is not within one population.
-    3. Some genes are on in one branch and off in the other; the more so, the more the branches differ in depth.
+    3. Some genes are on in one branch and off in the other. More are needed if the branches differ in depth, or
+       hardly diverge in their other genes.
 
-    None depends on the embedding's scale, nor, once the counts are enough, on the number of cells.
+    Branches that the graph hardly links are spared the first two. No test depends on the embedding's scale, nor,
+    once the counts are enough, on the number of cells.
     """
-    groups = Groups(leaves, evidence)
-    sums = indicator(leaves, len(groups.sizes)) @ np.column_stack([latent, _log_depths(evidence)]).astype(float)
-    distances, depth_gaps, sizes, links, markers = np.empty((5, len(merges)))
-    for step, (kept, absorbed) in enumerate(merges):
-        gap = sums[kept] / groups.sizes[kept] - sums[absorbed] / groups.sizes[absorbed]
-        distances[step], depth_gaps[step] = gap[:-1] @ gap[:-1], abs(gap[-1])
-        sizes[step], links[step] = groups.reduced_sizes(kept, np.array([absorbed]))[0], groups.links[kept, absorbed]
-        markers[step] = groups.compare(kept, np.array([absorbed]), _CAUTION)[1][0]
-        groups.join(kept, absorbed)
-        sums[kept] += sums[absorbed]
 
-    contrasts = distances / _neighbor_distance(latent, evidence.neighbors, latent.var(axis=0).sum())
-    length = np.square(evidence.points).sum(axis=1).mean()
-    unit = _neighbor_distance(evidence.points, evidence.neighbors, length) / max(length, 1e-12)
-    # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
-    enough = min(_MARKERS, _MARKERS_OF_STRONGEST * markers.max(initial=0)) + 1e-30
-    isolation = 2 * _FEW_LINKS / (links / sizes + _FEW_LINKS)
-    markers *= np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
-    size_factors = (sizes / len(leaves)) ** _SIZE_POWER
-    tests = (
-        np.maximum(contrasts * unit * size_factors / _FAR, isolation),
-        contrasts / _CONTRAST,
-        markers / enough,
-    )
-    priorities = size_factors * markers**_MARKER_POWER / np.arange(len(merges), 0, -1)
-    return _carried_up(np.sqrt(np.min(tests, axis=0)), merges), _carried_up(priorities, merges)
+    def __init__(self, latent: np.ndarray, evidence: Evidence):
+        self.evidence = evidence
+        self._places = np.column_stack([latent, _log_depths(evidence)]).astype(float)
+        self._step = _neighbor_distance(latent, evidence.neighbors, latent.var(axis=0).sum())
+        length = np.square(evidence.points).sum(axis=1).mean()
+        self._unit = _neighbor_distance(evidence.points, evidence.neighbors, length) / max(length, 1e-12)
+
+    def __call__(self, merges: Merges, leaves: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+        """Join the leaves' `groups`, and give each merge's separation and its priority to be undone.
+
+        Both are at least those of any merge below it. The priority is high for a late merge of large, divergent
+        branches with markers.
+        """
+        sums = indicator(leaves, len(groups.sizes)) @ self._places
+        distances, depth_gaps, sizes, links, divergences, markers = np.empty((6, len(merges)))
+        for step, (kept, absorbed) in enumerate(merges):
+            gap = sums[kept] / groups.sizes[kept] - sums[absorbed] / groups.sizes[absorbed]
+            distances[step], depth_gaps[step] = gap[:-1] @ gap[:-1], abs(gap[-1])
+            other = np.array([absorbed])
+            sizes[step], links[step] = groups.reduced_sizes(kept, other)[0], groups.links[kept, absorbed]
+            divergences[step], markers[step] = np.ravel(groups.compare(kept, other, _CAUTION))
+            groups.join(kept, absorbed)
+            sums[kept] += sums[absorbed]
+
+        contrasts = distances / self._step
+        # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
+        enough = min(_MARKERS, _MARKERS_OF_STRONGEST * markers.max(initial=0)) + 1e-30
+        isolation = 2 * _FEW_LINKS / (links / sizes + _FEW_LINKS)
+        markers *= np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
+        divergences /= _USUAL_DIVERGENCE * divergences.max(initial=0) + 1e-30
+        shares = sizes / len(leaves)
+        prominence = shares**_SIZE_POWER * divergences**_DIVERGENCE_POWER
+        apart = np.maximum(contrasts * np.minimum(self._unit * prominence / _FAR, 1 / _CONTRAST), isolation)
+        separations = np.sqrt(np.minimum(apart, markers * np.sqrt(divergences) / enough))
+        priorities = shares**_PRIORITY_SIZE_POWER * (markers * divergences) ** _PRIORITY_MARKER_POWER
+        return _carried_up(separations, merges), _carried_up(priorities / np.arange(len(merges), 0, -1), merges)
 
 
 def _carried_up(scores: np.ndarray, merges: Merges) -> np.ndarray:

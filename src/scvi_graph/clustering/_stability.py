@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from scvi_graph._arrays import cross_table
 from scvi_graph._settings import Settings
 from scvi_graph.clustering._evidence import Evidence
 from scvi_graph.clustering._partition import partition
@@ -32,8 +33,7 @@ def stability(
         sizes = np.bincount(labels[rows], minlength=n_clusters)
         wanted = None if is_chosen else int(np.count_nonzero(sizes))
         leaves, hierarchy = partition(latent[rows], sampled, settings, wanted, rng)
-        shared = np.zeros((n_clusters, hierarchy.n_clusters))
-        np.add.at(shared, (labels[rows], hierarchy.cut()[leaves]), 1)
+        shared = cross_table(labels[rows], hierarchy.cut()[leaves], n_clusters)
         sums += (shared / np.maximum(sizes[:, None] + shared.sum(axis=0) - shared, 1)).max(axis=1)
         n_seen += sizes > 0
     return np.divide(sums, n_seen, out=np.full(n_clusters, np.nan), where=n_seen > 0)

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from scvi_graph._arrays import sample_of, unit_rows
 from scvi_graph._kmeans import nearest
+from scvi_graph._neighbors import adjacency_of
 
 _N_RESTARTS = 20
 _SILHOUETTE_SAMPLE = 5000
@@ -33,9 +34,7 @@ def first_labels(
 
 def spectral_labels(neighbors: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
     """Cluster the leading eigenvectors of the normalised, symmetric neighbour graph."""
-    n_cells, n_neighbors = neighbors.shape
-    starts = np.arange(n_cells + 1) * n_neighbors
-    graph = sparse.csr_array((np.ones(neighbors.size), neighbors.ravel(), starts), shape=(n_cells, n_cells))
+    n_cells, graph = len(neighbors), adjacency_of(neighbors).astype(float)
     graph = graph + graph.T
     scaling = sparse.diags_array(graph.sum(axis=1) ** -0.5)
     # A block method, because each disconnected type repeats the top eigenvalue, and Lanczos finds it only once.

@@ -6,8 +6,8 @@ from scipy import sparse
 
 from scvi_graph._arrays import with_values
 from scvi_graph._kmeans import nearest, small_groups
+from scvi_graph._neighbors import nearest_neighbors
 from scvi_graph._settings import Settings
-from scvi_graph.graph._neighbors import nearest_neighbors
 from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
 
 _MAX_LANDMARKS = 400

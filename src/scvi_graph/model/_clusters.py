@@ -72,7 +72,9 @@ class ClustersMixin(ModelCore):
         if (readable := self._with_counts(embedded)) is None:
             notice("The counts were changed after training, so `novelty` is NaN. Keep raw counts in a layer.")
         else:
-            novelty = fitted.typicality.novelty(readable.cells, readable.nodes, fitted.preprocessor)
+            n_known = self._blueprint.n_reference_categories or readable.cells.n_categories
+            is_new = (readable.cells.covariates >= n_known).any(axis=1)
+            novelty = fitted.typicality.novelty(readable.cells, readable.nodes, fitted.preprocessor, is_new)
         is_empty = embedded.nodes.is_empty
         columns = {
             "cluster": pd.Categorical.from_codes(codes, names),

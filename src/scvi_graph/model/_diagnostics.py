@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, sample_of
+from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, cross_table, sample_of
 from scvi_graph.clustering import Evidence, joint_counts, stability
 from scvi_graph.model._core import Embedded
 from scvi_graph.preprocessing import Preprocessor
@@ -43,7 +43,7 @@ def batch_makeup(labels: np.ndarray, n_clusters: int, batches: pd.Series | None)
     if batches is None:
         return pd.DataFrame(index=range(n_clusters)), np.zeros(n_clusters, dtype=bool)
     codes, names = pd.factorize(batches.astype(str), sort=True)
-    counts = np.bincount(labels * len(names) + codes, minlength=n_clusters * len(names)).reshape(n_clusters, -1)
+    counts = cross_table(labels, codes, n_clusters)
     others = counts.sum(axis=0) - counts
     shares, other_shares = (table / np.maximum(table.sum(axis=1, keepdims=True), 1) for table in (counts, others))
     of_one_batch = ((shares >= _FROM_ONE_BATCH) & (other_shares <= _AMONG_OTHERS)).any(axis=1)

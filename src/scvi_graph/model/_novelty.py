@@ -14,12 +14,14 @@ from scipy import sparse
 from scvi_graph._arrays import group_means, sample_of, scale_rows, unit_rows, with_values
 from scvi_graph._kmeans import small_groups
 from scvi_graph._parallel import map_slices, slices
+from scvi_graph.model._allowance import Allowance
 from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise, sparse_product
 from scvi_graph.train import Nodes, Pool
 
 _MAX_PROFILES, _CELLS_PER_PROFILE = 96, 15
 _PROFILE_SAMPLE = 20_000
 _CALIBRATION_SAMPLE = 1000
+_FEWEST_QUERY_CELLS, _QUERY_SAMPLE = 30, 2000
 _WEIGHT_POWER = 3
 _N_RANDOM_DIRECTIONS = 32
 _CHUNK_CELLS = 20_000
@@ -80,11 +82,14 @@ class Typicality:
         concentrations = averaging.power(2).sum(axis=1)
         medians = (float(np.median(values)) for values in (pooled, alone, concentrations))
         typicality = cls(typicality.profiles, typicality.weights, *medians)
-        usual = float(np.quantile(typicality._relative(pooled, concentrations), _USUAL_QUANTILE))
+        usual = float(np.quantile(pooled / typicality._usual(concentrations), _USUAL_QUANTILE))
         return replace(typicality, threshold=_BEYOND_USUAL * max(usual, 1))
 
-    def novelty(self, cells: Observations, nodes: Nodes, preprocessor: Preprocessor) -> np.ndarray:
-        """Give one minus the correlation with the best profile, over what that is for a typical training cell."""
+    def novelty(self, cells: Observations, nodes: Nodes, preprocessor: Preprocessor, is_new: np.ndarray) -> np.ndarray:
+        """Give one minus the correlation with the best profile, over what that is for a typical training cell.
+
+        Cells that are `is_new`, of batches that the reference lacks, are ranked with an allowance for their batches.
+        """
         basis, targets = self._basis(cells.columns[preprocessor.genes] >= 0)
         sketches = np.empty((len(cells), basis.shape[1]), dtype=np.float32)
 
@@ -92,11 +97,21 @@ class Typicality:
             counts = cells.select(chunk, preprocessor.genes)
             sketches[rows] = sparse_product(log_normalise(counts, nodes.totals[rows], preprocessor.scaler.depth), basis)
 
-        def score(rows: slice) -> np.ndarray:
-            averaging = _averaging(nodes, np.arange(rows.start, rows.stop))
-            return self._relative(_mismatch(averaging @ sketches, targets), averaging.power(2).sum(axis=1))
+        def pooled(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            averaging = _averaging(nodes, rows)
+            return unit_rows(averaging @ sketches), self._usual(averaging.power(2).sum(axis=1))
+
+        def score(piece: slice) -> np.ndarray:
+            rows = np.arange(piece.start, piece.stop)
+            points, usual = pooled(rows)
+            mismatches = _mismatch(points, targets)
+            if allowance is not None:
+                mismatches[is_new[rows]] = allowance.mismatch(points[is_new[rows]])
+            return mismatches / usual
 
         list(cells.counts.map(sketch, "Comparing cells"))
+        new = sample_of(np.flatnonzero(is_new & ~nodes.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
+        allowance = Allowance.fit(*pooled(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
         return np.concatenate(list(map_slices(score, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
 
     def flags(self, novelty: np.ndarray, batches: np.ndarray) -> np.ndarray:
@@ -122,10 +137,10 @@ class Typicality:
         basis[present] = weights[:, None] * (directions - directions.mean(axis=0))
         return basis, unit_rows(self.profiles @ basis)
 
-    def _relative(self, mismatches: np.ndarray, concentrations: np.ndarray) -> np.ndarray:
-        """Allow for the noise that a cell with few neighbours keeps."""
+    def _usual(self, concentrations: np.ndarray) -> np.ndarray:
+        """Give a training cell's mismatch, allowing for the noise that a cell with few neighbours keeps."""
         loneliness = np.clip((concentrations - self.concentration) / max(1 - self.concentration, 1e-6), 0, 1)
-        return mismatches / np.maximum(self.pooled + loneliness * (self.alone - self.pooled), _LEAST_MISMATCH)
+        return np.maximum(self.pooled + loneliness * (self.alone - self.pooled), _LEAST_MISMATCH)
 
 
 def _averaging(nodes: Nodes, rows: np.ndarray) -> sparse.csr_array:

@@ -112,18 +112,20 @@ def _reindexed(adata: AnnData, columns: np.ndarray, names: pd.Index) -> AnnData:
     if adata.isbacked:
         raise ValueError("A backed file cannot be changed. Pass it straight to `load_query_data`.")
     is_padded = columns < 0
+    is_in_order = np.array_equal(columns, np.arange(adata.n_vars))
     with warnings.catch_warnings(action="ignore"):  # about the stand-ins' repeated names
-        prepared: Any = adata[:, np.maximum(columns, 0)].copy()
+        prepared: Any = (adata if is_in_order else adata[:, np.maximum(columns, 0)]).copy()
     var = prepared.var.set_axis(names).mask(np.broadcast_to(is_padded[:, None], prepared.var.shape))
     for key in var:
         if var[key].dtype == object:  # Text and flags with gaps are writable only as categories.
             var[key] = var[key].astype("category")
     prepared.var = var.assign(**{PADDED: is_padded})
-    if is_padded.any():
-        prepared.varm, prepared.varp = {}, {}
+    if not is_padded.any():
+        return prepared
+    prepared.varm, prepared.varp = {}, {}
     for matrix in (prepared.X, *prepared.layers.values()):
         if sparse.issparse(matrix):
-            matrix.data[is_padded[matrix.tocoo().col]] = 0
+            matrix.data[is_padded[matrix.tocoo(copy=False).col]] = 0
             matrix.eliminate_zeros()
         elif matrix is not None:
             matrix[:, is_padded] = 0

@@ -58,7 +58,7 @@ class Correction:
         labels = small_groups(points, _MAX_CLUSTERS if n_batches > 1 else 1, _CELLS_PER_CLUSTER, rng)
         centres = group_means(points, labels, labels.max() + 1)
         shares = np.bincount(labels) / len(labels)
-        return cls._blank(centres, shares, shifts)._estimated(points, batches, move_centres=True)
+        return cls._blank(centres, shares, shifts)._estimated(points, batches, is_reference=True)
 
     def extended(self, points: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
         """Estimate the batches that are not known yet. Nothing else moves."""
@@ -67,7 +67,7 @@ class Correction:
         points, batches = points[new], batches[new]
         shifts = np.vstack([self.shifts, query_shifts(points, batches, n_batches, self.centres)[n_known:]])
         grown = self._blank(self.centres, self.shares, shifts)
-        grown = grown._estimated(unit_rows(points - shifts[batches]), batches, move_centres=False)
+        grown = grown._estimated(unit_rows(points - shifts[batches]), batches, is_reference=False)
         for name in ("offsets", "mean_offsets", "log_priors"):
             getattr(grown, name)[:n_known] = getattr(self, name)
         return grown
@@ -90,7 +90,8 @@ class Correction:
         shapes = (n_batches, n_clusters, n_dimensions), (n_batches, n_dimensions), (n_batches, n_clusters)
         return cls(centres, shares, shifts, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
 
-    def _estimated(self, points: np.ndarray, batches: np.ndarray, move_centres: bool) -> Self:
+    def _estimated(self, points: np.ndarray, batches: np.ndarray, is_reference: bool) -> Self:
+        """Estimate the offsets. Only a reference also moves the clusters, and spreads its batches over them."""
         groups = [(batch, rows) for batch, rows in group_rows(batches) if batch and len(rows) >= FEWEST_CELLS_AVERAGED]
         if not groups:
             return self
@@ -98,25 +99,19 @@ class Correction:
         cells = [points[rows] for _, rows in groups]
         sizes = np.array([len(batch) for batch in cells])[:, None]
         centres, shares, log_priors = self.centres, self.shares, self.log_priors[present]
-        # A query may well hold other shares of the types than its reference, so it is not pressed to spread out.
-        diversity = _DIVERSITY if move_centres else 0.0
         moved = cells
         for progress in np.minimum(np.linspace(0, 2, _N_ROUNDS), 1).tolist():
             sharpness = _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS)
             affinities = [_affinities(batch, centres, sharpness) for batch in moved]
-            for _ in range(_N_PASSES if move_centres else 1):
-                memberships = list(map(_weighted, affinities, log_priors))
-                observed = np.stack([membership.sum(axis=0) for membership in memberships])
-                if move_centres:
-                    shares = observed.sum(axis=0) / sizes.sum()
-                expected = sizes * shares
-                # A damped step toward the fixed point, which a full step would overshoot.
-                wanted = diversity * np.log((2 * expected + 1) / (observed + expected + 1))
-                log_priors = (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
+            # A query may well hold other shares of the types than its reference, so it is not pressed to spread out.
+            for _ in range(_N_PASSES if is_reference else 0):
+                shares, log_priors = _spread(affinities, log_priors, sizes)
+            memberships = list(map(_weighted, affinities, log_priors))
+            observed = np.stack([membership.sum(axis=0) for membership in memberships])
             sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
-            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(expected - observed, 0)
+            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(sizes * shares - observed, 0)
             shrinkage = (1 / (observed + ridge)).astype(np.float32)[..., None]
-            if move_centres:
+            if is_reference:
                 centres = (sums * shrinkage).sum(axis=0) / ((observed[..., None] * shrinkage).sum(axis=0) + 1e-9)
             offsets = (sums - observed[..., None] * centres) * shrinkage
             moved = [unit_rows(x - r @ offset) for x, r, offset in zip(cells, memberships, offsets, strict=True)]
@@ -125,6 +120,16 @@ class Correction:
         fitted.offsets[present], fitted.log_priors[present] = offsets, log_priors
         fitted.mean_offsets[present] = np.einsum("bk,bkd->bd", observed / sizes, offsets)
         return replace(fitted, centres=centres.astype(np.float32))
+
+
+def _spread(affinities: list[np.ndarray], log_priors: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the clusters' shares, and priors that draw each batch further toward the clusters that lack it."""
+    priors = np.exp(log_priors)
+    observed = priors * np.stack([1 / (batch @ prior) @ batch for batch, prior in zip(affinities, priors, strict=True)])
+    shares = observed.sum(axis=0) / sizes.sum()
+    wanted = _DIVERSITY * np.log((2 * sizes * shares + 1) / (observed + sizes * shares + 1))
+    # A damped step toward the fixed point, which a full step would overshoot.
+    return shares, (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
 
 
 def _affinities(points: np.ndarray, centres: np.ndarray, sharpness: float) -> np.ndarray:

@@ -1,35 +1,45 @@
-"""Turn the components toward what tells groups of cells apart, and away from what varies within any one group."""
+"""Turn the components toward what tells cells of different kinds apart, and away from what varies among neighbours.
+
+Nothing here is random, so that all seeds share one graph.
+"""
 
 import numpy as np
+from scipy import sparse
 
-from scvi_graph._arrays import group_means, unit_rows, with_values
-from scvi_graph._kmeans import small_groups
-from scvi_graph.preprocessing._scaling import Scaled
+from scvi_graph._neighbors import adjacency_of, nearest_neighbors
+from scvi_graph._parallel import slices
+from scvi_graph.preprocessing._pca import sparse_product
 
-_FINE_GROUPS, _CELLS_PER_FINE_GROUP = 100, 15
-_COARSE_GROUPS, _CELLS_PER_COARSE_GROUP = 30, 30
-_LEAST_EXPLAINED = 0.002  # keeps the markers of a type too rare for a group of its own
+_N_NEIGHBORS = 8
+_N_SMOOTHING_STEPS = 8
+_BLOCK_ENTRIES = 10_000_000  # cells x genes
+_LEAST_EXPLAINED = 0.002  # keeps the markers of a type too rare to show in the first components
 _VARIANCE_FLOOR = 0.05  # of the mean variance
 
 
-def explained_variance(scaled: Scaled, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give each gene's share of variance that lies between small groups of similar cells, beyond chance."""
-    groups = small_groups(unit_rows(points), _FINE_GROUPS, _CELLS_PER_FINE_GROUP, rng)
-    sizes = np.bincount(groups)
-    shares = sizes / sizes.sum()
-    values = scaled.values
-    means = group_means(values, groups, len(sizes)).astype(np.float64)
-    mean = shares @ means
-    total = shares @ group_means(with_values(values, values.data**2), groups, len(sizes)) - mean**2
-    found = shares @ (means - mean) ** 2 / np.maximum(total, 1e-12)
-    chance = (len(sizes) - 1) / max(len(groups) - 1, 1)
-    return np.clip((found - chance) / (1 - chance), 0, 1) + _LEAST_EXPLAINED
+def neighbor_averaging(points: np.ndarray) -> sparse.csr_array:
+    """Give the cells x cells matrix that averages each cell's nearest others."""
+    others = nearest_neighbors(points, _N_NEIGHBORS + 1)[1][:, 1:]
+    return adjacency_of(others, 1 / others.shape[1])
 
 
-def whitening(components: np.ndarray, points: np.ndarray, power: float, rng: np.random.Generator) -> np.ndarray:
-    """Give the symmetric map that divides `components` by their covariance within groups of `points`, to a power."""
-    groups = small_groups(unit_rows(points), _COARSE_GROUPS, _CELLS_PER_COARSE_GROUP, rng)
-    residuals = (components - group_means(components, groups, groups.max() + 1)[groups]).astype(np.float64)
+def explained_variance(values: sparse.csr_array, averaging: sparse.csr_array) -> np.ndarray:
+    """Give the share of each gene's variance that a cell has in common with its neighbours: Moran's I."""
+    shares = np.empty(values.shape[1], dtype=np.float32)
+    for genes in slices(values.shape[1], max(_BLOCK_ENTRIES // values.shape[0], 1)):
+        block = values[:, genes].toarray()
+        block -= block.mean(axis=0, dtype=np.float64).astype(np.float32)
+        shared = np.einsum("ij,ij->j", block, sparse_product(averaging, block))
+        shares[genes] = shared / np.maximum(np.einsum("ij,ij->j", block, block), 1e-6)
+    return np.clip(shares, 0, 1) + _LEAST_EXPLAINED
+
+
+def whitening(components: np.ndarray, averaging: sparse.csr_array, power: float) -> np.ndarray:
+    """Give the symmetric map that divides `components` by a power of their covariance around their local averages."""
+    smoothed = components
+    for _ in range(_N_SMOOTHING_STEPS):
+        smoothed = sparse_product(averaging, smoothed)
+    residuals = (components - smoothed).astype(np.float64)
     variances, directions = np.linalg.eigh(residuals.T @ residuals)
     relative = np.maximum(variances, 0) / max(variances.mean(), 1e-12) + _VARIANCE_FLOOR
     return ((directions * relative**-power) @ directions.T).astype(np.float32)

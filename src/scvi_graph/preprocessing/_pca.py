@@ -10,7 +10,8 @@ from torch.nn.functional import embedding_bag
 from scvi_graph._arrays import indicator
 from scvi_graph.preprocessing._scaling import Scaled
 
-_N_ITERATIONS = 6
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 6, 20
+_ENTRIES_READ = 60_000_000  # Small sets' last components lie closest to the noise, and need the most iterations.
 _OVERSAMPLING = 14
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -26,7 +27,7 @@ def fit_components(scaled: Scaled, n_components: int, rng: np.random.Generator, 
 
     width = min(n_components + _OVERSAMPLING, n_genes)
     basis = torch.from_numpy(rng.standard_normal((n_genes, width), dtype=np.float32)).to(device)
-    for _ in range(_N_ITERATIONS):
+    for _ in range(np.clip(_ENTRIES_READ // max(scaled.values.nnz, 1), _FEWEST_ITERATIONS, _MOST_ITERATIONS)):
         scores = forward(basis)
         basis = torch.linalg.qr(by_gene(scores) - shifts.T @ by_group(scores)).Q
     scores = forward(basis).double()

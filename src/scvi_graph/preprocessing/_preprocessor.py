@@ -11,7 +11,7 @@ from scvi_graph._arrays import sample_of, unit_rows
 from scvi_graph._parallel import map_slices, slices
 from scvi_graph._settings import Settings
 from scvi_graph.preprocessing._correction import Correction
-from scvi_graph.preprocessing._focus import explained_variance, whitening
+from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
 from scvi_graph.preprocessing._genes import rank_genes
 from scvi_graph.preprocessing._observations import Observations
 from scvi_graph.preprocessing._pca import fit_components, project
@@ -199,12 +199,13 @@ def _fit_focused(
     points = unit_rows(project(scaled, fit_components(scaled, settings.n_graph_pcs, rng, device), device))
     for codes, n_codes in zip(covariates.T, n_categories, strict=True):
         if n_codes > 2 and settings.batch_correction == "clusters":
-            # Groups that followed the batches would put the weight on the batch effect.
+            # Neighbours from a cell's own batch alone would put the weight on the batch effect.
             points = Correction.fit(points, codes, n_codes, rng).transform(points, codes)
-    weights = (explained_variance(scaled, points, rng) ** settings.gene_weighting).astype(np.float32)
+    averaging = neighbor_averaging(points)
+    weights = explained_variance(scaled.values, averaging) ** np.float32(settings.gene_weighting)
     components = weights[:, None] * fit_components(scaled.weighted(weights), settings.n_pcs, rng, device)
     found = unit_rows(project(scaled, components, device))
-    return components @ whitening(found, points, settings.whitening, rng)
+    return components @ whitening(found, averaging, settings.whitening)
 
 
 def _expected_entries(shares: np.ndarray, depth: float) -> float:

@@ -6,6 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.neighbors import NearestNeighbors
 
+from scvi_graph._arrays import sample_of
+
 __all__ = ["batch_mixing", "correlation_preservation", "matched_f1", "sample_rows"]
 
 _N_NEIGHBORS = 15
@@ -16,9 +18,7 @@ _MAX_TYPE_SIZE = 20_000
 
 def sample_rows(n_rows: int, limit: int) -> np.ndarray:
     """Return all positions, or the same sorted sample of `limit` of them on every call."""
-    if n_rows <= limit:
-        return np.arange(n_rows)
-    return np.sort(np.random.default_rng(0).choice(n_rows, limit, replace=False))
+    return sample_of(np.arange(n_rows), limit, np.random.default_rng(0))
 
 
 def matched_f1(types: np.ndarray, clusters: np.ndarray) -> float:
@@ -57,9 +57,8 @@ def _cell_correlations(values: sparse.csr_array | np.ndarray) -> np.ndarray:
     values = values.astype(np.float64)
     products = values @ values.T
     sums = np.asarray(values.sum(axis=1)).ravel()
-    covariance = (products.toarray() if sparse.issparse(products) else products) - np.outer(sums, sums) / values.shape[
-        1
-    ]
+    products = products.toarray() if sparse.issparse(products) else products
+    covariance = products - np.outer(sums, sums) / values.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):  # A cell without counts has no correlation.
         spread = np.sqrt(np.diag(covariance))
         return covariance / np.outer(spread, spread)

@@ -7,17 +7,20 @@ import pandas as pd
 from anndata import AnnData
 from scipy.sparse.csgraph import connected_components
 from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from scvi_graph.tl._annotations import get_embedding, get_groups
 from scvi_graph.tl._arguments import check_choice, check_range
 from scvi_graph.tl._expression import get_log_expression
 from scvi_graph.tl._gene_lists import Genes, as_gene_list
+from scvi_graph.tl._metrics import sample_rows
 
 __all__ = ["pseudotime"]
 
 _N_PCS = 20
-_MAX_EXACT_CELLS = 50_000
+_MAX_MAPPED_CELLS = 20_000
+_N_INTERPOLATED = 5
 _N_DIFFUSION_COMPONENTS = 10
 _MIN_CELLS = _N_DIFFUSION_COMPONENTS + 2
 
@@ -57,6 +60,11 @@ def pseudotime(
     -------
     Each cell's distance from the root, from 0 to 1. Cells that no chain of neighbours links to the root
     are NaN, with a warning.
+
+    Notes
+    -----
+    Beyond 20,000 cells the map is of a fixed sample, and every other cell takes the mean time of its nearest
+    sampled cells.
     """
     check_range("n_neighbors", n_neighbors, 2)
     starts = _root_cells(adata, str(root), groupby)
@@ -73,7 +81,7 @@ def pseudotime(
     points, point_of = np.unique(space.astype(np.float32), axis=0, return_inverse=True)
     if len(points) < _MIN_CELLS:
         raise ValueError(f"A trajectory needs at least {_MIN_CELLS} cells that differ, not {len(points)}.")
-    distances = _diffusion_distances(points, point_of[start], n_neighbors)[point_of]
+    distances = _sampled_distances(points, point_of[start], n_neighbors)[point_of]
     if n_unlinked := int(np.isnan(distances).sum()):
         warnings.warn(
             f"{n_unlinked} cells are not linked to the root and have no pseudotime. "
@@ -81,6 +89,19 @@ def pseudotime(
             stacklevel=2,
         )
     return pd.Series(distances / np.nanmax(distances), index=adata.obs_names, name="pseudotime")
+
+
+def _sampled_distances(points: np.ndarray, start: int, n_neighbors: int) -> np.ndarray:
+    sample = np.union1d(sample_rows(len(points), _MAX_MAPPED_CELLS), [start])
+    found = _diffusion_distances(points[sample], int(np.searchsorted(sample, start)), n_neighbors)
+    if len(sample) == len(points):
+        return found
+    search = NearestNeighbors(n_neighbors=_N_INTERPOLATED, algorithm="brute").fit(points[sample])
+    around = found[search.kneighbors(points, return_distance=False)]
+    # A cell is linked to the root if its nearest sampled cell is.
+    distances = np.where(np.isnan(around), around[:, :1], around).mean(axis=1)
+    distances[sample] = found
+    return distances
 
 
 def _diffusion_distances(points: np.ndarray, start: int, n_neighbors: int) -> np.ndarray:
@@ -93,7 +114,7 @@ def _diffusion_distances(points: np.ndarray, start: int, n_neighbors: int) -> np
         use_rep="X",
         method="gauss",
         # The approximate search takes longer to compile than the exact one takes to run.
-        transformer="sklearn" if len(points) <= _MAX_EXACT_CELLS else None,
+        transformer="sklearn",
     )
     # Each detached island would use up one of the diffusion components.
     _, islands = connected_components(cells.obsp["connectivities"])

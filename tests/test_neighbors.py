@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from scvi_graph.graph import _neighbors, nearest_neighbors
+from scvi_graph import _neighbors
+from scvi_graph._neighbors import nearest_neighbors
 
 
 def cloud(n_points, n_dimensions, seed):

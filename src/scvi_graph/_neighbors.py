@@ -3,6 +3,7 @@
 import faiss
 import numpy as np
 import torch
+from scipy import sparse
 
 from scvi_graph._parallel import progress, slices
 
@@ -26,6 +27,13 @@ def nearest_neighbors(
     else:
         distances, neighbors = inverted_file(points, n_neighbors)
     return _self_first(distances, neighbors.astype(np.int32, copy=False))
+
+
+def adjacency_of(neighbors: np.ndarray, weight: float = 1) -> sparse.csr_array:
+    """Give the points x points matrix with `weight` for each neighbour."""
+    starts = np.arange(len(neighbors) + 1, dtype=np.int32) * neighbors.shape[1]
+    weights = np.full(neighbors.size, weight, dtype=np.float32)
+    return sparse.csr_array((weights, neighbors.ravel(), starts), shape=(len(neighbors), len(neighbors)))
 
 
 def brute_force(points: np.ndarray, n_neighbors: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,51 @@
+"""How much of a query's mismatch with the reference comes from its batch.
+
+A stimulus or a protocol moves all of a query's types, and some far more than others. The query cells that best match a
+profile show how close that profile's type can come.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from scvi_graph._arrays import unit_rows
+
+_N_BEST = 8
+_MUTUAL = 2.5  # times the mismatch of a profile's best cells with their own best profile
+_LEAST_MISMATCH = 1e-4
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The reference's profiles moved toward a query, and a factor on the mismatch with each."""
+
+    profiles: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def fit(cls, cells: np.ndarray, usual: np.ndarray, profiles: np.ndarray) -> Self:
+        """Learn from query cells and profiles of length one. `usual` is the mismatch that each cell's noise explains.
+
+        The median mismatch is kept, so that a query which is new as a whole still stands out.
+        """
+        before = _mismatches(cells, profiles) / usual[:, None]
+        best = np.argsort(before, axis=0)[:_N_BEST]
+        # A profile whose best cells fit another far better has no cells of its type here, and says nothing.
+        detours = np.take_along_axis(before / before.min(axis=1, keepdims=True), best, axis=0).mean(axis=0)
+        is_matched = detours <= max(_MUTUAL, detours.min())
+        moved = unit_rows(profiles + (unit_rows(cells[best].mean(axis=0)) - profiles)[is_matched].mean(axis=0))
+        closest = np.sort(_mismatches(cells, moved) / usual[:, None], axis=0)[:_N_BEST].mean(axis=0)
+        # Only in part: the best cells of a profile may themselves be of a new type.
+        allowance = cls(moved, np.where(is_matched, closest, np.median(closest[is_matched])) ** -0.5)
+        level = np.median(before.min(axis=1)) / np.median(allowance.mismatch(cells) / usual)
+        return replace(allowance, factors=level * allowance.factors)
+
+    def mismatch(self, cells: np.ndarray) -> np.ndarray:
+        """Give each cell's scaled mismatch with its best profile."""
+        mismatches = _mismatches(cells, self.profiles)
+        return mismatches.min(axis=1) * self.factors[mismatches.argmin(axis=1)]
+
+
+def _mismatches(cells: np.ndarray, profiles: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - cells @ profiles.T, _LEAST_MISMATCH)
