@@ -39,6 +39,7 @@ _REVERTED = {
     )
 }
 _WRONG_K = {f"k{error:+}": error for error in (-2, -1, 1, 2)}
+_WITHOUT_NETWORK = "pca", "smoothed-pca"
 _UNKNOWN = "-k-unknown"
 
 
@@ -58,7 +59,7 @@ def measure(run: Run, case: Case) -> Record | None:
     condition, is_unknown = case.condition.removesuffix(_UNKNOWN), case.condition.endswith(_UNKNOWN)
     if condition == "default":
         fit = fits.standard_fit(run, case, fits.K_UNKNOWN if is_unknown else fits.K_GIVEN)
-    elif condition == "pca":
+    elif condition in _WITHOUT_NETWORK:
         fit = partition_components(run, case, adata, None if is_unknown else n_types)
     elif condition in _WRONG_K:
         fit = fits.fit(run, case, adata, max(n_types + _WRONG_K[condition], 1))
@@ -79,9 +80,8 @@ def partition_components(run: Run, case: Case, adata: AnnData, n_clusters: int |
     counts = embedded.cells.take(None, model._trained().preprocessor.genes)
     filled = np.flatnonzero(~nodes.is_empty)
     evidence = Evidence(counts[filled], nodes.points[filled], nodes.covariates[filled, 0])
-    leaves, hierarchy = partition(
-        evidence.points, evidence, model.settings, n_clusters, np.random.default_rng(case.seed)
-    )
+    points = evidence.smoothed if case.condition.startswith("smoothed") else evidence.points
+    leaves, hierarchy = partition(points, evidence, model.settings, n_clusters, np.random.default_rng(case.seed))
     labels = np.zeros(adata.n_obs, dtype=int)
     labels[filled] = hierarchy.cut()[leaves]
     return fits.Fit(nodes.points, labels)
@@ -90,7 +90,8 @@ def partition_components(run: Run, case: Case, adata: AnnData, n_clusters: int |
 def report(_: Run, rows: pd.DataFrame) -> str:
     parts = [
         "k is given unless the name says otherwise. A change is from the default on the same sets and seeds. `pca` "
-        "partitions the graph's principal components, with no network. `paper-*` gives one setting its published value."
+        "partitions the graph's principal components, with no network, and `smoothed-pca` their means over neighbours. "
+        "`paper-*` gives one setting its published value."
     ]
     for (method, panel), chosen in rows.groupby(["method", "panel"]):
         table = means(chosen, ["condition"], ["ari", "ARI_change", "f1", "F1_change", "mixing"])
@@ -107,8 +108,8 @@ STUDIES = {
         methods=MODELS,
         on_request=(),
         conditions=(
-            *("default", "pca", *_CHANGES, *_ATTENTION_CHANGES, *_REVERTED, *_WRONG_K),
-            *(f"default{_UNKNOWN}", f"pca{_UNKNOWN}"),
+            *("default", *_WITHOUT_NETWORK, *_CHANGES, *_ATTENTION_CHANGES, *_REVERTED, *_WRONG_K),
+            *(name + _UNKNOWN for name in ("default", *_WITHOUT_NETWORK)),
         ),
     )
 }
