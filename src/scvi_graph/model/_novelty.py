@@ -97,21 +97,21 @@ class Typicality:
             counts = cells.select(chunk, preprocessor.genes)
             sketches[rows] = sparse_product(log_normalise(counts, nodes.totals[rows], preprocessor.scaler.depth), basis)
 
-        def pooled(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def views(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             averaging = _averaging(nodes, rows)
-            return unit_rows(averaging @ sketches), self._usual(averaging.power(2).sum(axis=1))
+            usual = self._usual(averaging.power(2).sum(axis=1))
+            return unit_rows(averaging @ sketches), unit_rows(sketches[rows]), usual
 
         def score(piece: slice) -> np.ndarray:
-            rows = np.arange(piece.start, piece.stop)
-            points, usual = pooled(rows)
-            mismatches = _mismatch(points, targets)
+            pooled, alone, usual = views(np.arange(piece.start, piece.stop))
+            mismatches, rows = _mismatch(pooled, targets), is_new[piece]
             if allowance is not None:
-                mismatches[is_new[rows]] = allowance.mismatch(points[is_new[rows]])
+                mismatches[rows] = allowance.mismatch(pooled[rows], alone[rows])
             return mismatches / usual
 
         list(cells.counts.map(sketch, "Comparing cells"))
         new = sample_of(np.flatnonzero(is_new & ~nodes.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
-        allowance = Allowance.fit(*pooled(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
+        allowance = Allowance.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
         return np.concatenate(list(map_slices(score, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
 
     def flags(self, novelty: np.ndarray, batches: np.ndarray) -> np.ndarray:

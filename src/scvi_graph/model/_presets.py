@@ -5,7 +5,6 @@ from scvi_graph._settings import Settings
 _PAPERS = Settings().updated(
     {
         "gene_selection": "dispersion",
-        "gene_scaling": 1.0,
         "batch_correction": "zscore",
         "encoder_input": "genes",
         "n_pcs": 50,
@@ -28,6 +27,7 @@ SCMGCA_PRESETS = {
     "paper": _PAPERS.updated(
         {
             "n_genes": 500,
+            "gene_scaling": 1.0,
             "metric": "euclidean",
             "max_degree": 256,
             "edge_scaling": "symmetric",
@@ -62,6 +62,7 @@ ZIGACL_PRESETS = {
         _ZIGACL
         | {
             "n_genes": 2500,
+            "gene_scaling": 0.0,
             "n_steps": 10,
             "edge_scaling": "none",
             "encoder_layers": (256, 64),
