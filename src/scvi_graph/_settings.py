@@ -23,7 +23,7 @@ class Settings:
     gene_selection: Literal["deviance", "dispersion"] = "deviance"
     #: Each gene is divided by its standard deviation to this power.
     gene_scaling: float = 0.5
-    #: Correct the principal components cluster by cluster, z-score genes within each batch, or do neither.
+    #: Correct the principal components cluster by cluster, centre and scale genes within each batch, or do neither.
     batch_correction: Literal["clusters", "zscore", "none"] = "clusters"
     #: Number of principal components.
     n_pcs: int = 30
