@@ -21,6 +21,7 @@ Tree = tuple[np.ndarray, Hierarchy]
 _USUAL_LEAVES = 120
 _CHEAP_LEAVES = 160  # Beyond, trees are fewer: their cost grows with the square of their leaves.
 _CELLS_PER_LEAF = 12
+_LEAST_SPREAD = 0.01  # A few cells all have the same neighbours, and so the same mean.
 
 
 def partition(
@@ -60,7 +61,7 @@ def _merged(
 
 
 def _unit_variance(points: np.ndarray) -> np.ndarray:
-    return points / max(float(np.sqrt(points.var(axis=0).sum())), 1e-12)
+    return points / max(float(np.sqrt(points.var(axis=0).sum())), _LEAST_SPREAD)
 
 
 def _leaves(points: np.ndarray, n_leaves: int, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
