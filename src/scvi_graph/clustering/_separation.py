@@ -8,7 +8,7 @@ from scvi_graph.clustering._merging import Merges
 
 _SIZE_POWER = 0.15
 _FAR = 1.35  # squared distance, in the units of the graph's space
-_FEW_LINKS = 0.15  # for each cell of the smaller branch
+_FEW_LINKS, _MANY_LINKS = 0.15, 4.0  # for each cell of the smaller branch
 _CONTRAST = 7.0  # times the squared distance between neighbours
 _CAUTION = 100
 _MARKERS = 1.65
@@ -25,7 +25,8 @@ class Judge:
     A merge's separation is the weakest of three tests:
 
     1. The branches' means are far apart in the embedding. Small or similar branches need a little more distance.
-    2. That distance is well beyond the distance between neighbours, which it is not within one population.
+    2. That distance is well beyond the distance between neighbours, which it is not within one population. The more
+       the graph links the branches, the further beyond it must be.
     3. Some genes are on in one branch and off in the other. More are needed if the branches differ in depth, or
        hardly diverge in their other genes.
 
@@ -65,7 +66,8 @@ class Judge:
         divergences /= _USUAL_DIVERGENCE * divergences.max(initial=0) + 1e-30
         shares = sizes / len(leaves)
         prominence = shares**_SIZE_POWER * divergences**_DIVERGENCE_POWER
-        apart = np.maximum(contrasts * np.minimum(self._unit * prominence / _FAR, 1 / _CONTRAST), isolation)
+        least_contrasts = _CONTRAST * np.maximum(links / sizes / _MANY_LINKS, 1)
+        apart = np.maximum(contrasts * np.minimum(self._unit * prominence / _FAR, 1 / least_contrasts), isolation)
         separations = np.sqrt(np.minimum(apart, markers * np.sqrt(divergences) / enough))
         priorities = shares**_PRIORITY_SIZE_POWER * (markers * divergences) ** _PRIORITY_MARKER_POWER
         return _carried_up(separations, merges), _carried_up(priorities / np.arange(len(merges), 0, -1), merges)
