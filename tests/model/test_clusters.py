@@ -120,3 +120,14 @@ def test_one_cluster_skips_self_training_and_every_method_works(fit, cells, asse
     assert len(model.rank_genes(10)) == 10
     assert model.differential_expression().empty
     assert model.to_hub_model(tmp_path / "hub").model.n_clusters == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_cells", [1000, 50_000])
+def test_one_population_is_one_cluster(model_class, n_cells):
+    adata = datasets.simulate(n_cells, n_types=1)
+    model_class.setup_anndata(adata)
+    model = model_class(adata)
+    model.train(accelerator="cpu", enable_progress_bar=False)
+    assert model.n_clusters == 1
+    assert model.cluster_levels()["separation"].max() < 0.9
