@@ -57,14 +57,15 @@ def measure(run: Run, case: Case) -> Record | None:
     adata = sets.load(run, case.set)
     n_types = sets.n_types(adata)
     condition, is_unknown = case.condition.removesuffix(_UNKNOWN), case.condition.endswith(_UNKNOWN)
+    n_clusters = None if is_unknown else n_types
     if condition == "default":
         fit = fits.standard_fit(run, case, fits.K_UNKNOWN if is_unknown else fits.K_GIVEN)
     elif condition in _WITHOUT_NETWORK:
-        fit = partition_components(run, case, adata, None if is_unknown else n_types)
+        fit = partition_components(run, case, adata, n_clusters)
     elif condition in _WRONG_K:
         fit = fits.fit(run, case, adata, max(n_types + _WRONG_K[condition], 1))
     elif changed := changes(case.method, condition):
-        fit = fits.fit(run, case, adata, n_types, **changed)
+        fit = fits.fit(run, case, adata, n_clusters, **changed)
     else:
         return None
     default = fits.standard_fit(run, case, fits.K_UNKNOWN if is_unknown else fits.K_GIVEN)
@@ -109,7 +110,7 @@ STUDIES = {
         on_request=(),
         conditions=(
             *("default", *_WITHOUT_NETWORK, *_CHANGES, *_ATTENTION_CHANGES, *_REVERTED, *_WRONG_K),
-            *(name + _UNKNOWN for name in ("default", *_WITHOUT_NETWORK)),
+            *(name + _UNKNOWN for name in ("default", *_WITHOUT_NETWORK, "no-graph", "lambda-1")),
         ),
     )
 }
