@@ -71,6 +71,7 @@ def fit(name, settings, **options):
 
 
 def survive_mishaps(name):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job started in the background ignores Ctrl-C.
     model, caught = new_model(name), []
     options = {"accelerator": "cpu", "devices": 2, "checkpoint_dir": "checkpoints", "checkpoint_interval": 0}
     for kind in ("nan", "interrupt"):
