@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -35,6 +37,12 @@ def test_a_gap_that_only_the_embedding_shows_is_not_a_cluster(populations):
     latent, evidence, _ = populations([600])
     latent = latent + 30 * (np.arange(600) % 2)[:, None].astype(np.float32)
     assert cluster(latent, evidence)[1].n_clusters == 1
+
+
+def test_a_gap_without_markers_is_not_a_cluster(populations):
+    _, one_type, _ = populations([600])
+    latent, two_types, _ = populations([300, 300])
+    assert cluster(latent, replace(two_types, counts=one_type.counts))[1].n_clusters == 1
 
 
 @settings(max_examples=15)

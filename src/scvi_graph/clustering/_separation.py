@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from scvi_graph._arrays import group_means, indicator
+from scvi_graph._arrays import group_means, group_rows, indicator
 from scvi_graph.clustering._evidence import Evidence, Groups
 from scvi_graph.clustering._merging import Merges
 
 _SIZE_POWER = 0.15
 _FAR = 1.35  # squared distance, in the units of the graph's space
-_FEW_LINKS, _MANY_LINKS = 0.15, 4.0  # for each cell of the smaller branch
+_FEW_LINKS, _MANY_LINKS = 1.5, 4.0  # for each cell of the smaller branch
 _CONTRAST = 7.0  # times the squared distance between neighbours
+_CLEARANCE = 7.0  # standard deviations
 _CAUTION = 100
 _MARKERS = 1.65
 _MARKERS_OF_STRONGEST = 0.0125
@@ -30,8 +31,10 @@ class Judge:
     3. Some genes are on in one branch and off in the other. More are needed if the branches differ in depth, or
        hardly diverge in their other genes.
 
-    Branches that the graph hardly links are spared the first two. No test depends on the embedding's scale, nor,
-    once the counts are enough, on the number of cells.
+    Branches whose cells do not overlap in the graph's space, and that it hardly links, need only the genes, whatever
+    their depths. This keeps small types apart, which the embedding gives little room.
+
+    No test depends on the embedding's scale, nor, once the counts are enough, on the number of cells.
     """
 
     def __init__(self, latent: np.ndarray, evidence: Evidence):
@@ -48,29 +51,48 @@ class Judge:
         branches with markers.
         """
         sums = indicator(leaves, len(groups.sizes)) @ self._places
-        distances, depth_gaps, sizes, links, divergences, markers = np.empty((6, len(merges)))
+        moments = np.stack([moments_of(self.evidence.points[rows]) for _, rows in group_rows(leaves)])
+        distances, depth_gaps, sizes, links, divergences, markers, clearances = np.empty((7, len(merges)))
         for step, (kept, absorbed) in enumerate(merges):
             gap = sums[kept] / groups.sizes[kept] - sums[absorbed] / groups.sizes[absorbed]
             distances[step], depth_gaps[step] = gap[:-1] @ gap[:-1], abs(gap[-1])
             other = np.array([absorbed])
             sizes[step], links[step] = groups.reduced_sizes(kept, other)[0], groups.links[kept, absorbed]
             divergences[step], markers[step] = np.ravel(groups.compare(kept, other, _CAUTION))
+            clearances[step] = clearance(moments[kept], moments[absorbed])
             groups.join(kept, absorbed)
             sums[kept] += sums[absorbed]
+            moments[kept] += moments[absorbed]
 
         contrasts = distances / self._step
         # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
         enough = min(_MARKERS, _MARKERS_OF_STRONGEST * markers.max(initial=0)) + 1e-30
-        isolation = 2 * _FEW_LINKS / (links / sizes + _FEW_LINKS)
-        markers *= np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
         divergences /= _USUAL_DIVERGENCE * divergences.max(initial=0) + 1e-30
+        marked = markers * np.sqrt(divergences) / enough
+        discounts = np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
         shares = sizes / len(leaves)
         prominence = shares**_SIZE_POWER * divergences**_DIVERGENCE_POWER
         least_contrasts = _CONTRAST * np.maximum(links / sizes / _MANY_LINKS, 1)
-        apart = np.maximum(contrasts * np.minimum(self._unit * prominence / _FAR, 1 / least_contrasts), isolation)
-        separations = np.sqrt(np.minimum(apart, markers * np.sqrt(divergences) / enough))
-        priorities = shares**_PRIORITY_SIZE_POWER * (markers * divergences) ** _PRIORITY_MARKER_POWER
+        apart = contrasts * np.minimum(self._unit * prominence / _FAR, 1 / least_contrasts)
+        isolated = np.minimum(np.square(clearances / _CLEARANCE), _FEW_LINKS * sizes / np.maximum(links, 1))
+        separations = np.sqrt(np.maximum(np.minimum(apart, marked * discounts), np.minimum(isolated, marked)))
+        priorities = shares**_PRIORITY_SIZE_POWER * (markers * discounts * divergences) ** _PRIORITY_MARKER_POWER
         return _carried_up(separations, merges), _carried_up(priorities / np.arange(len(merges), 0, -1), merges)
+
+
+def moments_of(points: np.ndarray) -> np.ndarray:
+    """Give the points' sums of products, with their sums and number in the last row. Those of two groups add up."""
+    extended = np.column_stack([points, np.ones(len(points))])
+    return extended.T @ extended
+
+
+def clearance(first: np.ndarray, second: np.ndarray) -> float:
+    """Give the distance between two groups' means, in their standard deviations along that line, from their moments."""
+    moments = np.stack([first / first[-1, -1], second / second[-1, -1]])
+    means = moments[:, -1, :-1]
+    gap = means[0] - means[1]
+    variance = np.mean(moments[:, :-1, :-1] @ gap @ gap - np.square(means @ gap))
+    return float(gap @ gap / np.sqrt(max(variance, 1e-12)))
 
 
 def _carried_up(scores: np.ndarray, merges: Merges) -> np.ndarray:
