@@ -59,6 +59,13 @@ def test_the_inverted_file_finds_nearly_all_neighbours(monkeypatch):
     assert_allclose(distances, np.square(points[found] - points[:, None]).sum(axis=2), atol=1e-3)
 
 
+def test_too_many_points_for_a_gpu_to_compare_go_to_the_inverted_file(monkeypatch):
+    monkeypatch.setattr(_neighbors, "_EXACT_UP_TO", 100)
+    monkeypatch.setattr(_neighbors, "_EXACT_ON_DEVICE_UP_TO", 500)
+    points = cloud(501, 8, 0)
+    assert_array_equal(nearest_neighbors(points, 15, torch.device("cuda"))[1], nearest_neighbors(points, 15)[1])
+
+
 def test_a_point_stands_in_for_neighbours_that_the_inverted_file_misses(monkeypatch):
     monkeypatch.setattr(_neighbors, "_EXACT_UP_TO", 10)
     monkeypatch.setattr(_neighbors, "_N_PROBES", 1)

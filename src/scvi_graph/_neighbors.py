@@ -1,4 +1,4 @@
-"""Nearest neighbours: exact for tens of thousands of points, from an inverted file beyond."""
+"""Nearest neighbours: exact for small sets, from an inverted file beyond."""
 
 import faiss
 import numpy as np
@@ -7,7 +7,8 @@ from scipy import sparse
 
 from scvi_graph._parallel import progress, slices
 
-_EXACT_UP_TO = 20_000
+# Comparing all pairs takes quadratic time, which even a GPU cannot afford for millions of points.
+_EXACT_UP_TO, _EXACT_ON_DEVICE_UP_TO = 20_000, 300_000
 _N_PROBES = 8
 _QUERY_CHUNK = 100_000
 _DEVICE_CHUNK_ENTRIES = 2**29
@@ -20,7 +21,7 @@ def nearest_neighbors(
     """Give squared distances and positions, points x neighbours, nearest first and so the point itself first."""
     points = np.ascontiguousarray(points, dtype=np.float32)
     n_neighbors = min(n_neighbors, len(points))
-    if device.type != "cpu":
+    if device.type != "cpu" and len(points) <= _EXACT_ON_DEVICE_UP_TO:
         distances, neighbors = brute_force(points, n_neighbors, device)
     elif len(points) <= _EXACT_UP_TO:
         distances, neighbors = faiss.knn(points, points, n_neighbors)
