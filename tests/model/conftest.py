@@ -3,6 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import scvi
+import torch
 from mudata import MuData
 
 from scvi_graph import SCMGCA, ZIGACL, datasets
@@ -16,6 +17,12 @@ def model_class(request):
 @pytest.fixture(autouse=True)
 def _no_seed(monkeypatch):
     monkeypatch.setattr(scvi.settings, "_seed", None)
+
+
+@pytest.fixture(autouse=True)
+def _no_gpu(monkeypatch):
+    """These tests compare results to the last digit, in which devices differ."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture(scope="session")

@@ -88,7 +88,7 @@ def test_names_reach_every_result_and_survive_saving(model, model_class, tmp_pat
     model.rename_clusters(pd.Series({"NA": "=SUM(A1)"}))
     names = ["<script>", "1", "=SUM(A1)"]
     model.save(tmp_path / "model", save_anndata=True)
-    loaded = model_class.load(tmp_path / "model", accelerator="cpu")
+    loaded = model_class.load(tmp_path / "model")
     assert loaded.predict().equals(numbers.cat.rename_categories(names))
     assert loaded.predict(soft=True).equals(soft.set_axis(names, axis=1))
     assert list(loaded.cluster_summary().index) == list(loaded.rank_genes()["cluster"].cat.categories) == names

@@ -223,7 +223,7 @@ def test_repeated_gene_names_train_and_are_never_mismatched(fit, model_class, ce
 def test_the_type_of_the_batch_column_does_not_matter(fit, model_class, cells, plain_latent, values, tmp_path):
     cells.obs["batch"] = np.where(cells.obs["batch"] == "batch_0", *values)
     fit(cells, max_epochs=2).save(tmp_path / "model")
-    model = model_class.load(tmp_path / "model", cells, accelerator="cpu")
+    model = model_class.load(tmp_path / "model", cells)
     np.testing.assert_array_equal(model.get_latent_representation(), plain_latent)
     assert {f"batch:{value}" for value in values} < set(model.cluster_summary())
 
