@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
+from scvi_graph._arrays import group_means
 from scvi_graph.clustering._evidence import Groups
 from scvi_graph.clustering._separation import Judge, clearance, moments_of
 
@@ -18,6 +20,19 @@ def test_small_types_that_the_embedding_crowds_are_separate_unless_they_overlap(
     evidence = replace(evidence, points=(points + closeness * toward).astype(np.float32))
     separations, _ = Judge(points + 0.9 * toward, evidence)([(1, 2), (0, 1)], types, Groups(types, evidence))
     assert (separations[0] >= 1) == is_separate
+
+
+def test_a_few_odd_cells_do_not_weaken_the_other_splits(populations):
+    points, evidence, types = populations([4000, 4000, 2])
+    # Overlapping and far from the origin, so that the test which weighs divergence is the weakest.
+    overlapping = points - 0.7 * group_means(points, types, 3)[types] + 2
+    evidence, counts = replace(evidence, points=overlapping), evidence.counts.toarray()
+    counts[types == 2] = 400 * np.eye(200)[-1]
+    separations = [
+        Judge(points, each)([(0, 1), (0, 2)], types, Groups(types, each))[0][0]
+        for each in (evidence, replace(evidence, counts=sparse.csr_array(counts)))
+    ]
+    assert separations[1] == pytest.approx(separations[0], rel=0.02)
 
 
 @given(st.integers(0, 1000), st.integers(2, 40), st.integers(2, 40), st.integers(1, 8))

@@ -17,6 +17,7 @@ _MARKERS_OF_STRONGEST = 0.0125
 _DEPTH_PENALTY, _LARGEST_DEPTH_GAP = 2.0, 1.5
 _USUAL_DIVERGENCE = 0.15  # of the tree's largest
 _DIVERGENCE_POWER = 0.2
+_LEAST_STANDARD = 0.002  # of the cells
 _PRIORITY_SIZE_POWER, _PRIORITY_MARKER_POWER = 0.25, 0.3
 
 
@@ -64,13 +65,14 @@ class Judge:
             sums[kept] += sums[absorbed]
             moments[kept] += moments[absorbed]
 
-        contrasts = distances / self._step
+        contrasts, shares = distances / self._step, sizes / len(leaves)
+        # The strongest merge sets the standard for the others, which a handful of odd cells must not.
+        weights = np.minimum(shares / _LEAST_STANDARD, 1)
         # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
-        enough = min(_MARKERS, _MARKERS_OF_STRONGEST * markers.max(initial=0)) + 1e-30
-        divergences /= _USUAL_DIVERGENCE * divergences.max(initial=0) + 1e-30
+        enough = min(_MARKERS, _MARKERS_OF_STRONGEST * (weights * markers).max(initial=0)) + 1e-30
+        divergences /= _USUAL_DIVERGENCE * (weights * divergences).max(initial=0) + 1e-30
         marked = markers * np.sqrt(divergences) / enough
         discounts = np.exp(-_DEPTH_PENALTY * np.minimum(depth_gaps, _LARGEST_DEPTH_GAP))
-        shares = sizes / len(leaves)
         prominence = shares**_SIZE_POWER * divergences**_DIVERGENCE_POWER
         least_contrasts = _CONTRAST * np.maximum(links / sizes / _MANY_LINKS, 1)
         apart = contrasts * np.minimum(self._unit * prominence / _FAR, 1 / least_contrasts)
