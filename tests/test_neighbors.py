@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -73,3 +77,16 @@ def test_a_point_stands_in_for_neighbours_that_the_inverted_file_misses(monkeypa
     distances, found = nearest_neighbors(points, 30)
     assert_array_equal(found[:, -1], np.arange(100))
     assert_allclose(distances, np.square(points[found] - points[:, None]).sum(axis=2), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_scikit_learn_still_searches_in_silence():
+    script = """
+import numpy as np, torch
+import scvi_graph._neighbors
+from sklearn.neighbors import NearestNeighbors
+NearestNeighbors(algorithm="brute").fit(np.random.default_rng(0).random((3000, 50))).kneighbors()
+"""
+    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | threads, capture_output=True, check=True)
+    assert b"OpenBLAS" not in done.stdout + done.stderr

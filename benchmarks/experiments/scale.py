@@ -4,13 +4,13 @@ import time
 from pathlib import Path
 
 import anndata
-import faiss
 import numpy as np
 import torch
 
 from benchmarks import internals, large, processes, scores, sets
 from benchmarks.study import MODELS, Case, Record, Run, Study, sizes
 from benchmarks.tables import listing
+from scvi_graph._faiss import faiss
 from scvi_graph._neighbors import nearest_neighbors
 
 _REAL = ["kang_ctrl_8donors"]

@@ -1,10 +1,10 @@
 """Nearest neighbours: exact for small sets, from an inverted file beyond."""
 
-import faiss
 import numpy as np
 import torch
 from scipy import sparse
 
+from scvi_graph._faiss import faiss
 from scvi_graph._parallel import progress, slices
 
 # Comparing all pairs takes quadratic time, which even a GPU cannot afford for millions of points.
