@@ -17,7 +17,7 @@ _MARKERS_OF_STRONGEST = 0.0125
 _DEPTH_PENALTY, _LARGEST_DEPTH_GAP = 2.0, 1.5
 _USUAL_DIVERGENCE = 0.15  # of the tree's largest
 _DIVERGENCE_POWER = 0.2
-_LEAST_STANDARD = 0.002  # of the cells
+_HANDFUL = 0.002  # of the cells
 _PRIORITY_SIZE_POWER, _PRIORITY_MARKER_POWER = 0.25, 0.3
 
 
@@ -66,8 +66,8 @@ class Judge:
             moments[kept] += moments[absorbed]
 
         contrasts, shares = distances / self._step, sizes / len(leaves)
-        # The strongest merge sets the standard for the others, which a handful of odd cells must not.
-        weights = np.minimum(shares / _LEAST_STANDARD, 1)
+        # A handful of odd cells must not set the standard for all merges, and needs more clearance to be a cluster.
+        weights = np.minimum(shares / _HANDFUL, 1)
         # Shallow counts, small panels and subtypes of one lineage have weak markers throughout.
         enough = min(_MARKERS, _MARKERS_OF_STRONGEST * (weights * markers).max(initial=0)) + 1e-30
         divergences /= _USUAL_DIVERGENCE * (weights * divergences).max(initial=0) + 1e-30
@@ -76,7 +76,7 @@ class Judge:
         prominence = shares**_SIZE_POWER * divergences**_DIVERGENCE_POWER
         least_contrasts = _CONTRAST * np.maximum(links / sizes / _MANY_LINKS, 1)
         apart = contrasts * np.minimum(self._unit * prominence / _FAR, 1 / least_contrasts)
-        isolated = np.minimum(np.square(clearances / _CLEARANCE), _FEW_LINKS * sizes / np.maximum(links, 1))
+        isolated = np.minimum(weights * (clearances / _CLEARANCE) ** 2, _FEW_LINKS * sizes / np.maximum(links, 1))
         separations = np.sqrt(np.maximum(np.minimum(apart, marked * discounts), np.minimum(isolated, marked)))
         priorities = shares**_PRIORITY_SIZE_POWER * (markers * discounts * divergences) ** _PRIORITY_MARKER_POWER
         return _carried_up(separations, merges), _carried_up(priorities / np.arange(len(merges), 0, -1), merges)
