@@ -13,5 +13,5 @@ tags:
   - deep learning
 license: BSD-3-Clause
 language: Python
-version: 0.2.0
+version: 0.3.0
 test_command: pip install ".[test]" && pytest

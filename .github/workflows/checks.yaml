@@ -17,14 +17,12 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        steps: [lint types docs, tests-3.11, tests-3.12, slow]
+        steps: [lint types docs, tests, slow, liana]
     env:
       UV_TORCH_BACKEND: cpu
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: |
-            3.11
-            3.12
+          python-version-file: .python-version
       - run: bash .ci/run ${{ matrix.steps }}

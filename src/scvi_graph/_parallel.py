@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
-
-Result = TypeVar("Result")
 
 _MAX_THREADS = 8  # each holds a chunk in memory
 _progress_shown = ContextVar("progress_shown", default=True)
@@ -27,7 +24,7 @@ def showing_progress(shown: bool) -> Iterator[None]:
         _progress_shown.reset(token)
 
 
-def progress(pieces: Sequence[Result], description: str) -> Iterator[Result]:
+def progress[Piece](pieces: Sequence[Piece], description: str) -> Iterator[Piece]:
     """Iterate with a progress bar that appears only if the work takes a while."""
     yield from tqdm(pieces, desc=description, delay=2, leave=False, disable=not _progress_shown.get())
 
@@ -37,7 +34,7 @@ def slices(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-def map_slices(work: Callable[[slice], Result], pieces: Sequence[slice], description: str) -> Iterator[Result]:
+def map_slices[Result](work: Callable[[slice], Result], pieces: Sequence[slice], description: str) -> Iterator[Result]:
     """Yield `work(piece)` in order, keeping only a few results in flight."""
     n_threads = min(os.cpu_count() or 1, _MAX_THREADS, len(pieces))
     if n_threads <= 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,8 @@ from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Observations, Projected
 from scvi_graph.train import Nodes, embed, quietly
 
-Data: TypeAlias = AnnData | MuData
-Indices: TypeAlias = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
+Data = AnnData | MuData
+type Indices = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
 
 _BYTES_PER_CELL = 1800
 _CELLS_RECOUNTED = 50

@@ -28,7 +28,7 @@ class HubMixin(ExpressionMixin, PersistenceMixin):
         description: str | None = None,
         save_anndata: bool = False,
         overwrite: bool = False,
-    ) -> "GraphHubModel":
+    ) -> GraphHubModel:
         """Save a trained model with scvi-tools' metadata and a model card. Nothing is uploaded yet.
 
         Parameters
@@ -95,7 +95,7 @@ class HubMixin(ExpressionMixin, PersistenceMixin):
         return cls.load(pulled.local_dir, adata, accelerator, device)
 
 
-def hub_model_class() -> "type[GraphHubModel]":
+def hub_model_class() -> type[GraphHubModel]:
     """Import `GraphHubModel`, whose base class needs the `hub` extra."""
     require("huggingface_hub", "hub")
     from scvi_graph.model._hub_model import GraphHubModel

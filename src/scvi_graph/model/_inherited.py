@@ -4,7 +4,6 @@ import warnings
 from typing import Any, NoReturn
 
 import numpy as np
-import rich.pretty  # noqa: F401  (scvi-tools 1.4 prints setups with it, but does not import it.)
 from scvi.data import AnnDataManager
 
 from scvi_graph.model._core import Data, ModelCore

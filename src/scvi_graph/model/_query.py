@@ -24,7 +24,7 @@ class QueryMixin(PersistenceMixin):
     def load_query_data(
         cls,
         adata: Data,
-        reference_model: "str | Path | ModelCore",
+        reference_model: str | Path | ModelCore,
         accelerator: str = "auto",
         device: int | str = "auto",
     ) -> Self:
@@ -69,7 +69,7 @@ class QueryMixin(PersistenceMixin):
     def prepare_query_anndata(
         cls,
         adata: AnnData,
-        reference_model: "str | Path | ModelCore",
+        reference_model: str | Path | ModelCore,
         return_reference_var_names: bool = False,
         inplace: bool = True,
     ) -> AnnData | pd.Index | None:

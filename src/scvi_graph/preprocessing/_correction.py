@@ -106,7 +106,7 @@ class Correction:
             # A query may well hold other shares of the types than its reference, so it is not pressed to spread out.
             for _ in range(_N_PASSES if is_reference else 0):
                 shares, log_priors = _spread(affinities, log_priors, sizes)
-            memberships = list(map(_weighted, affinities, log_priors))
+            memberships = list(map(_weighted, affinities, log_priors, strict=False))
             observed = np.stack([membership.sum(axis=0) for membership in memberships])
             sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
             ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(sizes * shares - observed, 0)

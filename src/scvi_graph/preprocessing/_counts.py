@@ -1,14 +1,12 @@
 """One reader for every way that a count matrix is stored."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from scvi_graph._parallel import map_slices, slices
-
-Result = TypeVar("Result")
 
 _CHUNK_ENTRIES = 16_000_000  # cells x genes in a chunk: 64 MB if it is dense
 
@@ -52,7 +50,7 @@ class Counts:
         self.maximum: float = max(maxima)
         self.is_fractional: bool = any(fractional)
 
-    def map(self, work: Callable[[slice, sparse.csr_array], Result], description: str) -> Iterator[Result]:
+    def map[Result](self, work: Callable[[slice, sparse.csr_array], Result], description: str) -> Iterator[Result]:
         """Yield `work(rows, chunk)` for each chunk in order. Chunks may share memory with the matrix."""
         pieces = slices(self.shape[0], self._chunk_rows)
         return map_slices(lambda rows: work(rows, self._read(rows)), pieces, description)

@@ -1,7 +1,7 @@
 """Differential expression in scvi-tools' calling convention, by a test that needs no posterior."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from scvi_graph.tl._rank_sum import count_cells, rank_sum_scores
 
 __all__ = ["differential_expression"]
 
-Selection: TypeAlias = str | Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
+type Selection = str | Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
 # Cells' codes (-1 if left out), and the codes to test against all the others, each with its two names.
-Design: TypeAlias = tuple[np.ndarray, dict[int, tuple[str, str]]]
+type Design = tuple[np.ndarray, dict[int, tuple[str, str]]]
 
 _PSEUDOCOUNT = 0.01  # One count per million.
 _STATISTICS = [

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,8 +11,8 @@ from scvi_graph.tl._tables import GeneSets, read_gene_sets
 
 __all__ = ["Genes", "Scores", "as_gene_list", "as_gene_lists", "as_rankings", "check_overlap", "measured_gene_sets"]
 
-Genes: TypeAlias = pd.DataFrame | Mapping[str, Iterable[str]] | Iterable[str]
-Scores: TypeAlias = pd.DataFrame | pd.Series
+type Genes = pd.DataFrame | Mapping[str, Iterable[str]] | Iterable[str]
+type Scores = pd.DataFrame | pd.Series
 
 _UNGROUPED = "all"
 

@@ -7,15 +7,14 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 __all__ = ["GeneSets", "Table", "read_columns", "read_gene_sets"]
 
-Table: TypeAlias = pd.DataFrame | str | PathLike[str]
-GeneSets: TypeAlias = Mapping[str, Iterable[str]] | Table
+type Table = pd.DataFrame | str | PathLike[str]
+type GeneSets = Mapping[str, Iterable[str]] | Table
 
 _NO_BREAK_SPACE = "\xa0"  # It comes with text pasted from the web, and would split a set in two.
 _GENE_WEIGHT = re.compile(r",[-\d.]+$")  # Enrichr's files have "CD3E,1.0".
