@@ -10,8 +10,8 @@ import torch
 from benchmarks import internals, large, processes, scores, sets
 from benchmarks.study import MODELS, Case, Record, Run, Study, sizes
 from benchmarks.tables import listing
-from scvi_graph._faiss import faiss
-from scvi_graph._neighbors import nearest_neighbors
+from scvi_graph.utils._faiss import faiss
+from scvi_graph.utils.neighbors import nearest_neighbors
 
 _REAL = ["kang_ctrl_8donors"]
 _SIZES = sizes(13_000, 130_000, 1_300_000)

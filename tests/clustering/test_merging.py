@@ -3,9 +3,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from scvi_graph._kmeans import kmeans
 from scvi_graph.clustering._evidence import Groups
 from scvi_graph.clustering._merging import merge
+from scvi_graph.utils.kmeans import kmeans
 
 
 def plain_comparison(first, second, evidence, caution):

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score, rand_score
 
-from scvi_graph._settings import Settings
 from scvi_graph.clustering import partition, stability
 from scvi_graph.clustering._partition import most_typical
 from scvi_graph.clustering._starts import spectral_labels
+from scvi_graph.settings import Settings
 
 QUICK = Settings(n_trees=3)
 

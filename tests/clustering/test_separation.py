@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from scvi_graph._arrays import group_means
 from scvi_graph.clustering._evidence import Groups
 from scvi_graph.clustering._separation import Judge, clearance, moments_of
+from scvi_graph.utils.arrays import group_means
 
 
 @pytest.mark.parametrize(("closeness", "is_separate"), [(0, True), (0.7, False)])

@@ -39,7 +39,7 @@ def libraries(names):
 
 
 def test_the_table_lists_every_layer_after_those_that_it_imports(table, imports):
-    assert set(table) == {name for name in imports if not name.startswith("_")}
+    assert set(table) == set(imports)
     for position, (_, allowed) in enumerate(table.values()):
         assert allowed <= set(list(table)[:position])
 
@@ -47,7 +47,7 @@ def test_the_table_lists_every_layer_after_those_that_it_imports(table, imports)
 def test_layers_import_only_what_the_table_allows(table, imports):
     for part, names in imports.items():
         layers = {name.split(".")[1] for name in names if re.match(r"scvi_graph\.[a-z]", name)}
-        assert layers - {part} <= (table[part][1] if part in table else set()), part
+        assert layers - {part, "utils", "settings"} <= table[part][1], part
 
 
 def test_the_engine_knows_nothing_of_anndata(table, imports):

@@ -7,8 +7,8 @@ from matplotlib import pyplot
 from sklearn.metrics import adjusted_rand_score
 
 import scvi_graph
-from scvi_graph import _limits
 from scvi_graph.cli._parser import build_parser
+from scvi_graph.utils import limits
 
 
 @pytest.fixture
@@ -50,8 +50,8 @@ def test_the_command_line_page_has_every_option(read, capsys):
 
 
 def test_the_limits_page_has_every_limit(read):
-    limits = [f"{value:,}" for name, value in vars(_limits).items() if name.startswith("MAX_")]
-    assert re.findall(r" ([\d,]+) \|$", read("docs/limits.md"), re.MULTILINE) == limits
+    stated = [f"{value:,}" for name, value in vars(limits).items() if name.startswith("MAX_")]
+    assert re.findall(r" ([\d,]+) \|$", read("docs/limits.md"), re.MULTILINE) == stated
 
 
 def test_the_version_is_the_same_everywhere(read):

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from scvi_graph._settings import Settings
 from scvi_graph.graph import build_graph, choose_landmarks
 from scvi_graph.graph._cell_graph import _REACH
+from scvi_graph.settings import Settings
 
 KINDS = ["ppmi", "knn", "proximity"]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scvi_graph._arrays import unit_rows
 from scvi_graph.model._allowance import Allowance
+from scvi_graph.utils.arrays import unit_rows
 
 AXES = np.eye(12)
 PROFILES = AXES[:4]

@@ -4,7 +4,7 @@ import psutil
 import pytest
 from scipy import sparse
 
-from scvi_graph import _limits
+from scvi_graph.utils import limits
 
 
 def diagonal(n_cells, n_genes):
@@ -16,11 +16,11 @@ def test_too_many_cells_or_genes_are_refused_at_setup(model_class, cells, monkey
     with pytest.raises(ValueError, match="240 cells are more than the limit of 239"):
         model_class.setup_anndata(cells)
     with pytest.raises(ValueError, match="Cells must be the rows"):
-        model_class.setup_anndata(diagonal(3, _limits.MAX_GENES + 1))
+        model_class.setup_anndata(diagonal(3, limits.MAX_GENES + 1))
 
 
 def test_too_many_batches_are_refused_at_setup(model_class):
-    adata = diagonal(2 * _limits.MAX_CATEGORIES + 2, 5)
+    adata = diagonal(2 * limits.MAX_CATEGORIES + 2, 5)
     adata.obs["well"] = np.arange(adata.n_obs) // 2
     with pytest.raises(ValueError, match="categories of 'well' are more than the limit"):
         model_class.setup_anndata(adata, batch_key="well")
@@ -28,20 +28,20 @@ def test_too_many_batches_are_refused_at_setup(model_class):
 
 @pytest.mark.parametrize(
     "options",
-    [{"n_clusters": _limits.MAX_CLUSTERS + 1}, {"n_genes": _limits.MAX_MODELLED_GENES + 1}, {"n_leaves": 10**6}],
+    [{"n_clusters": limits.MAX_CLUSTERS + 1}, {"n_genes": limits.MAX_MODELLED_GENES + 1}, {"n_leaves": 10**6}],
 )
 def test_too_large_a_model_is_refused(model_class, options):
-    adata = diagonal(_limits.MAX_CLUSTERS + 1, _limits.MAX_MODELLED_GENES + 1)
+    adata = diagonal(limits.MAX_CLUSTERS + 1, limits.MAX_MODELLED_GENES + 1)
     model_class.setup_anndata(adata)
     with pytest.raises(ValueError, match="more than the limit"):
         model_class(adata, **options)
 
 
 def test_jobs_beyond_the_free_memory_are_refused_with_the_estimate(model, trained, cells, monkeypatch):
-    monkeypatch.setattr(_limits, "free_memory", lambda: 1_000_000)
+    monkeypatch.setattr(limits, "free_memory", lambda: 1_000_000)
     with pytest.raises(ValueError, match=r"Training needs about .* GB"):
         model.train()
-    monkeypatch.setattr(_limits, "free_memory", lambda: 10_000)
+    monkeypatch.setattr(limits, "free_memory", lambda: 10_000)
     with pytest.raises(ValueError, match="graph of 240 cells needs"):
         trained.predict(cells)
     with pytest.raises(ValueError, match="gene_list"):
@@ -55,9 +55,9 @@ def test_free_memory_respects_the_caps_of_shell_and_container(tmp_path, monkeypa
     before = process.rlimit(psutil.RLIMIT_AS)
     try:
         process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 200_000_000, before[1]))
-        assert 0 < _limits.free_memory() < 250_000_000
+        assert 0 < limits.free_memory() < 250_000_000
     finally:
         process.rlimit(psutil.RLIMIT_AS, before)
     (cap := tmp_path / "memory.max").write_text(f"{process.memory_info().rss + 100_000_000}\n")
-    monkeypatch.setattr(_limits, "_CONTROL_GROUPS", [cap])
-    assert 0 < _limits.free_memory() < 150_000_000
+    monkeypatch.setattr(limits, "_CONTROL_GROUPS", [cap])
+    assert 0 < limits.free_memory() < 150_000_000

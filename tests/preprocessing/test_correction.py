@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import NearestCentroid
 
-from scvi_graph._arrays import unit_rows
 from scvi_graph.preprocessing._correction import Correction
+from scvi_graph.utils.arrays import unit_rows
 
 TYPES, BATCHES = np.arange(900) % 3, 1 + np.arange(900) // 300
 # Types and batches each have directions of their own.

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scvi_graph import datasets
-from scvi_graph._settings import Settings
 from scvi_graph.preprocessing import Counts, Observations, Preprocessor
+from scvi_graph.settings import Settings
 
 ADATA = datasets.simulate(200, 120, 3, n_batches=2)
 DENSE = ADATA.X.toarray() * (np.arange(200) != 9)[:, None]

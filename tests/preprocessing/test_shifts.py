@@ -1,8 +1,8 @@
 import numpy as np
 
-from scvi_graph._arrays import unit_rows
 from scvi_graph.preprocessing._correction import Correction
 from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
+from scvi_graph.utils.arrays import unit_rows
 
 
 def cells(types, batches, batch_effect):

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scvi_graph import _extras, tl
+from scvi_graph import tl
+from scvi_graph.utils import extras
 
 needs_liana = pytest.mark.skipif(find_spec("liana") is None, reason="needs the extra 'communication'")
 
 
 def test_the_missing_extra_is_named(cells, monkeypatch):
-    monkeypatch.setattr(_extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"pip install .*\[communication\]"):
         tl.communication(cells)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from anndata import AnnData
 
 from scvi_graph import datasets, tl
-from scvi_graph._parallel import showing_progress
 from scvi_graph.cli._output import MODEL, WEIGHTS
 from scvi_graph.cli._report import summarize, write_report
 from scvi_graph.cli._results import Clustering, Keys, write_results
 from scvi_graph.cli.readers import INPUT_KEY, ReadOptions, listed, name_inputs, read_inputs
 from scvi_graph.pl._composition import MOST_LABELS
 from scvi_graph.tl._gene_lists import check_overlap
+from scvi_graph.utils.parallel import showing_progress
 
 __all__ = ["COMMANDS"]
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._arrays import indicator, scale_rows
-from scvi_graph._neighbors import adjacency_of, nearest_neighbors
+from scvi_graph.utils.arrays import indicator, scale_rows
+from scvi_graph.utils.neighbors import adjacency_of, nearest_neighbors
 
 _N_NEIGHBORS = 15
 _DEPTH_CAP = 2  # times the median

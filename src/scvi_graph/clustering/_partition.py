@@ -6,14 +6,14 @@ from itertools import combinations
 
 import numpy as np
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, cross_table
-from scvi_graph._kmeans import kmeans
-from scvi_graph._settings import Settings
 from scvi_graph.clustering._evidence import Evidence, Groups
 from scvi_graph.clustering._hierarchy import Hierarchy
 from scvi_graph.clustering._merging import merge
 from scvi_graph.clustering._separation import Judge
 from scvi_graph.clustering._starts import first_labels
+from scvi_graph.settings import Settings
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table
+from scvi_graph.utils.kmeans import kmeans
 
 #: Each cell's leaf, and the leaves' hierarchy.
 Tree = tuple[np.ndarray, Hierarchy]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from scvi_graph._arrays import group_means, group_rows, indicator
 from scvi_graph.clustering._evidence import Evidence, Groups
 from scvi_graph.clustering._merging import Merges
+from scvi_graph.utils.arrays import group_means, group_rows, indicator
 
 _SIZE_POWER = 0.15
 _FAR = 1.35  # squared distance, in the units of the graph's space

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from scvi_graph._arrays import cross_table
-from scvi_graph._settings import Settings
 from scvi_graph.clustering._evidence import Evidence
 from scvi_graph.clustering._partition import partition
+from scvi_graph.settings import Settings
+from scvi_graph.utils.arrays import cross_table
 
 _N_SAMPLES = 5
 _N_TREES = 3

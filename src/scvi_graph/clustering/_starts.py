@@ -9,9 +9,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 from threadpoolctl import threadpool_limits
 
-from scvi_graph._arrays import sample_of, unit_rows
-from scvi_graph._kmeans import nearest
-from scvi_graph._neighbors import adjacency_of
+from scvi_graph.utils.arrays import sample_of, unit_rows
+from scvi_graph.utils.kmeans import nearest
+from scvi_graph.utils.neighbors import adjacency_of
 
 _N_RESTARTS = 20
 _SILHOUETTE_SAMPLE = 5000

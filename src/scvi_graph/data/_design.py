@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, notice
 from scvi_graph.data._counts import get_counts
 from scvi_graph.data._source import Source
 from scvi_graph.preprocessing import Observations
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, notice
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from scvi_graph._limits import MAX_CATEGORIES, check_limit
+from scvi_graph.utils.limits import MAX_CATEGORIES, check_limit
 
 _MOSTLY_UNIQUE = 0.9
 _FEWEST_BARCODES = 10

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._arrays import with_values
-from scvi_graph._kmeans import nearest, small_groups
-from scvi_graph._neighbors import nearest_neighbors
-from scvi_graph._settings import Settings
 from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
+from scvi_graph.settings import Settings
+from scvi_graph.utils.arrays import with_values
+from scvi_graph.utils.kmeans import nearest, small_groups
+from scvi_graph.utils.neighbors import nearest_neighbors
 
 _MAX_LANDMARKS = 400
 _CELLS_PER_LANDMARK = 15

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._arrays import entry_rows, scale_rows, with_values
-from scvi_graph._parallel import map_slices, slices
+from scvi_graph.utils.arrays import entry_rows, scale_rows, with_values
+from scvi_graph.utils.parallel import map_slices, slices
 
 _CHUNK_ROWS = 4000
 NEGLIGIBLE_WALK = 1e-4

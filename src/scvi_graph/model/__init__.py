@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from scvi_graph._settings import Settings
 from scvi_graph.model._hub import hub_model_class
 from scvi_graph.model._models import SCMGCA, ZIGACL, GraphModel, load_model_class
+from scvi_graph.settings import Settings
 
 if TYPE_CHECKING:
     from scvi_graph.model._hub_model import GraphHubModel as GraphHubModel

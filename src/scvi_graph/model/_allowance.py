@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from scvi_graph._arrays import unit_rows
+from scvi_graph.utils.arrays import unit_rows
 
 _N_BEST = 8
 _MUTUAL = 2.5  # times the mismatch of a profile's best cells with their own best profile

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from scvi_graph._arrays import notice
-from scvi_graph._kmeans import nearest
-from scvi_graph._settings import is_count
 from scvi_graph.model._core import Data, Indices, ModelCore
 from scvi_graph.model._diagnostics import batch_makeup, follows_depth, measure_stability, nearest_clusters
+from scvi_graph.settings import is_count
 from scvi_graph.train import assign
+from scvi_graph.utils.arrays import notice
+from scvi_graph.utils.kmeans import nearest
 
 
 class ClustersMixin(ModelCore):

@@ -11,16 +11,16 @@ import torch
 from anndata import AnnData
 from mudata import MuData
 
-from scvi_graph._arrays import notice
-from scvi_graph._limits import MAX_CLUSTERS, MAX_MODELLED_GENES, check_limit, check_memory
-from scvi_graph._settings import Settings, is_count
 from scvi_graph.data._design import Design
 from scvi_graph.data._source import Source
 from scvi_graph.model._setup import SetupMixin
 from scvi_graph.model._state import Blueprint, Fitted
 from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Observations, Projected
+from scvi_graph.settings import Settings, is_count
 from scvi_graph.train import Nodes, embed, quietly
+from scvi_graph.utils.arrays import notice
+from scvi_graph.utils.limits import MAX_CLUSTERS, MAX_MODELLED_GENES, check_limit, check_memory
 
 Data = AnnData | MuData
 type Indices = Sequence[int] | Sequence[bool] | np.ndarray | pd.Series

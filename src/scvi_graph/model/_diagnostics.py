@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, cross_table, sample_of
 from scvi_graph.clustering import Evidence, joint_counts, stability
 from scvi_graph.model._core import Embedded
 from scvi_graph.preprocessing import Preprocessor
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, sample_of
 
 _STABILITY_SAMPLE = 20_000
 _FROM_ONE_BATCH, _AMONG_OTHERS, _BATCH_DISTANCE = 0.9, 0.6, 0.7

@@ -11,13 +11,13 @@ from anndata import AnnData
 from torch import Tensor
 
 from scvi_graph import tl
-from scvi_graph._limits import check_memory
-from scvi_graph._parallel import progress, slices
-from scvi_graph._settings import is_count
 from scvi_graph.model._clusters import ClustersMixin
 from scvi_graph.model._core import Data, Embedded, Indices
 from scvi_graph.model._ranking import cluster_attribution, weight_spread
+from scvi_graph.settings import is_count
 from scvi_graph.train import evaluating
+from scvi_graph.utils.limits import check_memory
+from scvi_graph.utils.parallel import progress, slices
 
 _CHUNK_CELLS = 2048
 

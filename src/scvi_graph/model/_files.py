@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from scvi_graph._plain import read_plain
+from scvi_graph.utils.serialization import read_plain
 
 FORMAT_VERSION = 1
 MODEL_FILE, ADATA_FILE, MDATA_FILE = "model.pt", "adata.h5ad", "mdata.h5mu"

@@ -6,12 +6,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from scvi_graph._extras import require
 from scvi_graph.model._card import write_card
 from scvi_graph.model._core import Data
 from scvi_graph.model._expression import ExpressionMixin
 from scvi_graph.model._files import CARD_FILE, METADATA_FILE, write_files
 from scvi_graph.model._persistence import PersistenceMixin
+from scvi_graph.utils.extras import require
 
 if TYPE_CHECKING:
     from scvi_graph.model._hub_model import GraphHubModel

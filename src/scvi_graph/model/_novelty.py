@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scvi_graph._arrays import group_means, sample_of, scale_rows, unit_rows, with_values
-from scvi_graph._kmeans import small_groups
-from scvi_graph._parallel import map_slices, slices
 from scvi_graph.model._allowance import Allowance
 from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise, sparse_product
 from scvi_graph.train import Nodes, Pool
+from scvi_graph.utils.arrays import group_means, sample_of, scale_rows, unit_rows, with_values
+from scvi_graph.utils.kmeans import small_groups
+from scvi_graph.utils.parallel import map_slices, slices
 
 _MAX_PROFILES, _CELLS_PER_PROFILE = 96, 15
 _PROFILE_SAMPLE = 20_000

@@ -13,7 +13,6 @@ import torch
 from scvi.data import AnnDataManager
 from scvi.model.base import BaseModelClass
 
-from scvi_graph._plain import from_plain, to_plain
 from scvi_graph.model._core import Data
 from scvi_graph.model._files import (
     ADATA_FILE,
@@ -27,6 +26,7 @@ from scvi_graph.model._files import (
 from scvi_graph.model._inherited import InheritedMixin
 from scvi_graph.model._state import Blueprint, Fitted
 from scvi_graph.train import Devices
+from scvi_graph.utils.serialization import from_plain, to_plain
 
 
 class PersistenceMixin(InheritedMixin):

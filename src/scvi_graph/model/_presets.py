@@ -1,6 +1,6 @@
 """Each model's settings: the best that we measure, and those that were published."""
 
-from scvi_graph._settings import Settings
+from scvi_graph.settings import Settings
 
 _PAPERS = Settings().updated(
     {

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from scvi_graph._arrays import indicator
 from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Preprocessor
 from scvi_graph.train import evaluating
+from scvi_graph.utils.arrays import indicator
 
 
 def weight_spread(module: GraphModule, preprocessor: Preprocessor) -> np.ndarray:

@@ -10,10 +10,10 @@ from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager, fields
 from scvi.model.base import BaseModelClass
 
-from scvi_graph._arrays import notice
-from scvi_graph._limits import MAX_CELLS, MAX_GENES, check_limit
 from scvi_graph.data import get_counts
 from scvi_graph.data._source import Source
+from scvi_graph.utils.arrays import notice
+from scvi_graph.utils.limits import MAX_CELLS, MAX_GENES, check_limit
 
 # The counts are checked more closely here, and must not be rewritten.
 _AS_THEY_ARE = {"is_count_data": False, "correct_data_format": False}

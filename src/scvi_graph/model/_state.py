@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scvi_graph._settings import Settings
 from scvi_graph.clustering import Hierarchy
 from scvi_graph.data._design import Design
 from scvi_graph.model._novelty import Typicality
 from scvi_graph.module import Sizes
 from scvi_graph.preprocessing import N_PROTEIN_PCS, Preprocessor
+from scvi_graph.settings import Settings
 from scvi_graph.train import Landmarks, input_width
 
 

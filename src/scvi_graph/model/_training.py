@@ -12,14 +12,11 @@ import pandas as pd
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 
-from scvi_graph._arrays import notice
-from scvi_graph._limits import check_memory
-from scvi_graph._parallel import showing_progress
-from scvi_graph._settings import Settings, is_count
 from scvi_graph.model._core import Embedded, ModelCore, report_empty
 from scvi_graph.model._novelty import Typicality
 from scvi_graph.model._state import Fitted
 from scvi_graph.preprocessing import Observations, Preprocessor
+from scvi_graph.settings import Settings, is_count
 from scvi_graph.train import (
     POOL_ENTRIES,
     Devices,
@@ -36,6 +33,9 @@ from scvi_graph.train import (
     settle_head,
     trainer_options,
 )
+from scvi_graph.utils.arrays import notice
+from scvi_graph.utils.limits import check_memory
+from scvi_graph.utils.parallel import showing_progress
 
 _FEWEST_CELLS = 3
 _QUERY_SETTINGS = {"pretrain_steps": 100, "finetune_steps": 0, "lr": 5e-3, "lr_schedule": "cycle"}

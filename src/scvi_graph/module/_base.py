@@ -10,7 +10,7 @@ from scvi.module.base import BaseModuleClass, LossOutput
 from torch import Tensor
 
 from scvi_graph import nn
-from scvi_graph._settings import Settings
+from scvi_graph.settings import Settings
 
 
 @dataclass(frozen=True)

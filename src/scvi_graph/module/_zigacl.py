@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from scvi_graph import nn
-from scvi_graph._settings import Settings
 from scvi_graph.module._base import GraphModule, Minibatch, Sizes
+from scvi_graph.settings import Settings
 
 
 class ZIGACLModule(GraphModule):

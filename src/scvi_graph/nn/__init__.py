@@ -4,7 +4,7 @@ import warnings
 
 with warnings.catch_warnings():
     # PyTorch Geometric still uses it, which a user can do nothing about.
-    warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
+    warnings.filterwarnings("ignore", "`torch.jit.script` is")
     import torch_geometric  # noqa: F401
 
 from scvi_graph.nn._decoders import CovariateOffsets, Decoder, MultinomialDecoder, ZINBDecoder

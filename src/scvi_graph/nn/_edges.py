@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
-from scvi_graph._arrays import entry_rows
+from scvi_graph.utils.arrays import entry_rows
 
 
 @dataclass

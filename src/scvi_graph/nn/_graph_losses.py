@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from scvi_graph._parallel import slices
 from scvi_graph.nn._gradients import with_known_gradient
+from scvi_graph.utils.parallel import slices
 
 _BILINEAR_WIDTH = 32
 _BLOCK_ROWS = 64

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
-from scvi_graph._kmeans import small_groups
 from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
+from scvi_graph.utils.kmeans import small_groups
 
 _MAX_CLUSTERS = 100
 _CELLS_PER_CLUSTER = 30

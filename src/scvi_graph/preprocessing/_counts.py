@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_slices, slices
 
 _CHUNK_ENTRIES = 16_000_000  # cells x genes in a chunk: 64 MB if it is dense
 

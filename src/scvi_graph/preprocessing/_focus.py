@@ -6,9 +6,9 @@ Nothing here is random, so that all seeds share one graph.
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._neighbors import adjacency_of, nearest_neighbors
-from scvi_graph._parallel import slices
 from scvi_graph.preprocessing._pca import sparse_product
+from scvi_graph.utils.neighbors import adjacency_of, nearest_neighbors
+from scvi_graph.utils.parallel import slices
 
 _N_NEIGHBORS = 8
 _N_SMOOTHING_STEPS = 8

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import xlogy
 
-from scvi_graph._arrays import group_rows, scale_rows, with_values
+from scvi_graph.utils.arrays import group_rows, scale_rows, with_values
 
 _N_MEAN_BINS = 20
 

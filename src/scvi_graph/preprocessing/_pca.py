@@ -7,8 +7,8 @@ import torch
 from scipy import sparse
 from torch.nn.functional import embedding_bag
 
-from scvi_graph._arrays import indicator
 from scvi_graph.preprocessing._scaling import Scaled
+from scvi_graph.utils.arrays import indicator
 
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 6, 20
 _ENTRIES_READ = 60_000_000  # Small sets' last components lie closest to the noise, and need the most iterations.

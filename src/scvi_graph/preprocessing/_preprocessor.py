@@ -7,9 +7,6 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._arrays import sample_of, unit_rows
-from scvi_graph._parallel import map_slices, slices
-from scvi_graph._settings import Settings
 from scvi_graph.preprocessing._correction import Correction
 from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
 from scvi_graph.preprocessing._genes import rank_genes
@@ -17,6 +14,9 @@ from scvi_graph.preprocessing._observations import Observations
 from scvi_graph.preprocessing._pca import fit_components, project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
+from scvi_graph.settings import Settings
+from scvi_graph.utils.arrays import sample_of, unit_rows
+from scvi_graph.utils.parallel import map_slices, slices
 
 _FITTING_SAMPLE, _LEAST_FITTING_SAMPLE = 50_000, 15_000
 _FITTING_ENTRIES = 25_000_000  # non-zero counts, of which fitting holds about four copies

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, scale_rows, with_values
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, scale_rows, with_values
 
 _CLIP = 10  # standard deviations above the mean
 

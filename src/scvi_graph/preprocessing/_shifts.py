@@ -5,7 +5,7 @@ A batch's mean also reflects which types it holds, so it is removed only if that
 
 import numpy as np
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, sample_of, unit_rows
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, sample_of, unit_rows
 
 _SAMPLE = 2000
 _CLOSER = 0.6  # times the distance without the shift

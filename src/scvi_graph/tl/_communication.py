@@ -5,7 +5,6 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph._extras import require
 from scvi_graph.data import get_counts
 from scvi_graph.tl._annotations import get_gene_positions, get_groups
 from scvi_graph.tl._arguments import check_range
@@ -13,6 +12,7 @@ from scvi_graph.tl._expression import log_normalize
 from scvi_graph.tl._gene_lists import check_overlap
 from scvi_graph.tl._metrics import sample_rows
 from scvi_graph.tl._tables import Table, read_columns
+from scvi_graph.utils.extras import require
 
 __all__ = ["communication"]
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from scvi_graph._extras import require
-from scvi_graph._parallel import progress
 from scvi_graph.tl._arguments import check_range
 from scvi_graph.tl._gene_lists import Scores, as_rankings, measured_gene_sets
 from scvi_graph.tl._results import stack_groups
 from scvi_graph.tl._tables import GeneSets, read_gene_sets
+from scvi_graph.utils.extras import require
+from scvi_graph.utils.parallel import progress
 
 __all__ = ["gsea"]
 

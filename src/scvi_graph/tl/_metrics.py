@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.neighbors import NearestNeighbors
 
-from scvi_graph._arrays import sample_of
+from scvi_graph.utils.arrays import sample_of
 
 __all__ = ["batch_mixing", "correlation_preservation", "matched_f1", "sample_rows"]
 

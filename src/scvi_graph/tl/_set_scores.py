@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scvi_graph._extras import require
 from scvi_graph.data import get_counts
 from scvi_graph.tl._annotations import get_groups
 from scvi_graph.tl._arguments import check_choice
@@ -14,6 +13,7 @@ from scvi_graph.tl._expression import sum_by_group
 from scvi_graph.tl._gene_lists import check_overlap, measured_gene_sets
 from scvi_graph.tl._results import stack_groups
 from scvi_graph.tl._tables import GeneSets
+from scvi_graph.utils.extras import require
 
 __all__ = ["score_gene_sets"]
 

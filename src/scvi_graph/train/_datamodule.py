@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 
-from scvi_graph._arrays import group_rows
-from scvi_graph._parallel import slices
 from scvi_graph.module import Minibatch
 from scvi_graph.train._nodes import Nodes
 from scvi_graph.train._pool import Pool
 from scvi_graph.train._sampler import GraphSampler
 from scvi_graph.train._schedule import Schedule
+from scvi_graph.utils.arrays import group_rows
+from scvi_graph.utils.parallel import slices
 
 # The contrastive loss needs rivals from a cell's own batch, however many batches there are.
 _RUN_OF_ONE_BATCH = 32

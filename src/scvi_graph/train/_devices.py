@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from scvi_graph._settings import is_count
+from scvi_graph.settings import is_count
 
 
 @dataclass(frozen=True)

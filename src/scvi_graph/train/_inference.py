@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._arrays import with_values
-from scvi_graph._parallel import progress, slices
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import Edges, GraphEncoder, State
 from scvi_graph.train._nodes import Nodes
+from scvi_graph.utils.arrays import with_values
+from scvi_graph.utils.parallel import progress, slices
 
 _CHUNK_NODES = 8192
 

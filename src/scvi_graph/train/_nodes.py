@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._arrays import group_means, sample_of, unit_rows
-from scvi_graph._settings import Settings
 from scvi_graph.graph import build_graph, choose_landmarks, scale_edges
 from scvi_graph.preprocessing import Observations, Preprocessor, Projected, Scaled
+from scvi_graph.settings import Settings
+from scvi_graph.utils.arrays import group_means, sample_of, unit_rows
 
 _LANDMARK_SAMPLE = 50_000
 _INPUT_LENGTH = 5.0  # of the components that the encoder reads, which brings the leading ones near 1

@@ -10,11 +10,11 @@ import torch
 from scvi.train import TrainingPlan
 from torch import Tensor
 
-from scvi_graph._plain import from_plain, to_plain
 from scvi_graph.module import GraphModule, Minibatch
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._inference import embed
 from scvi_graph.train._self_training import Guidance, gather_evidence, place_head
+from scvi_graph.utils.serialization import from_plain, to_plain
 
 
 @dataclass

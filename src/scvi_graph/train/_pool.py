@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from scvi_graph._arrays import sample_of
 from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise
 from scvi_graph.train._nodes import Nodes
+from scvi_graph.utils.arrays import sample_of
 
 CLUSTERING_SAMPLE = 50_000
 POOL_ENTRIES = 100_000_000  # non-zero counts

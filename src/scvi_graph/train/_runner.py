@@ -18,11 +18,11 @@ from scvi.train import SaveCheckpoint
 from threadpoolctl import threadpool_limits
 from torch.multiprocessing import ProcessRaisedException
 
-from scvi_graph._plain import read_plain
 from scvi_graph.train._callbacks import EpochProgressBar, Resumable
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._devices import Devices
 from scvi_graph.train._plan import GraphTrainingPlan
+from scvi_graph.utils.serialization import read_plain
 
 _UNACTIONABLE = (
     ".*LeafSpec",

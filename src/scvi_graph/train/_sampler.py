@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
-from scvi_graph._settings import Settings
 from scvi_graph.module import Minibatch
 from scvi_graph.nn import Edges, Entries
+from scvi_graph.settings import Settings
 from scvi_graph.train._nodes import Nodes
 from scvi_graph.train._pool import Modality, Pool
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from scvi_graph._settings import Settings
+from scvi_graph.settings import Settings
 
 _MAX_EPOCH_STEPS = 50
 _CELLS_AT_BASE_STEPS = 15_000

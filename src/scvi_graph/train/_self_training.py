@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 import torch
 
-from scvi_graph._arrays import group_means
-from scvi_graph._kmeans import kmeans, nearest
 from scvi_graph.clustering import Evidence, Hierarchy, joint_counts, partition
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import sharpened
 from scvi_graph.train._inference import assign
 from scvi_graph.train._nodes import Nodes
 from scvi_graph.train._pool import Pool
+from scvi_graph.utils.arrays import group_means
+from scvi_graph.utils.kmeans import kmeans, nearest
 
 
 def gather_evidence(nodes: Nodes, pool: Pool, positions: np.ndarray) -> Evidence:

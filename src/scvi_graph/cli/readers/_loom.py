@@ -9,9 +9,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph._parallel import slices
 from scvi_graph.cli.readers._annotations import listed
 from scvi_graph.cli.readers._options import ReadOptions
+from scvi_graph.utils.parallel import slices
 
 __all__ = ["read_loom"]
 

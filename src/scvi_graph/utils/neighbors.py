@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph._faiss import faiss
-from scvi_graph._parallel import progress, slices
+from scvi_graph.utils._faiss import faiss
+from scvi_graph.utils.parallel import progress, slices
 
 # Comparing all pairs takes quadratic time, which even a GPU cannot afford for millions of points.
 _EXACT_UP_TO, _EXACT_ON_DEVICE_UP_TO = 20_000, 300_000

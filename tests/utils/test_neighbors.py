@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from scvi_graph import _neighbors
-from scvi_graph._neighbors import nearest_neighbors
+from scvi_graph.utils import neighbors as _neighbors
+from scvi_graph.utils.neighbors import nearest_neighbors
 
 
 def cloud(n_points, n_dimensions, seed):
@@ -83,7 +83,7 @@ def test_a_point_stands_in_for_neighbours_that_the_inverted_file_misses(monkeypa
 def test_scikit_learn_still_searches_in_silence():
     script = """
 import numpy as np, torch
-import scvi_graph._neighbors
+import scvi_graph.utils.neighbors
 from sklearn.neighbors import NearestNeighbors
 NearestNeighbors(algorithm="brute").fit(np.random.default_rng(0).random((3000, 50))).kneighbors()
 """

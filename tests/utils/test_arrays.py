@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from scvi_graph._arrays import group_means, group_rows, sample_of, unit_rows
-from scvi_graph._parallel import map_slices, slices
+from scvi_graph.utils.arrays import group_means, group_rows, sample_of, unit_rows
+from scvi_graph.utils.parallel import map_slices, slices
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=30))

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from scvi_graph._arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of
-from scvi_graph._parallel import slices
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of
+from scvi_graph.utils.parallel import slices
 
 _N_ITERATIONS = 10
 _SEEDING_SAMPLE = 20_000

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
 
-from scvi_graph._plain import from_plain, read_plain, to_plain
-from scvi_graph._settings import Settings
+from scvi_graph.settings import Settings
+from scvi_graph.utils.serialization import from_plain, read_plain, to_plain
 
 
 @dataclass(frozen=True)

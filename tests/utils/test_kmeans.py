@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
-from scvi_graph import _kmeans
-from scvi_graph._kmeans import kmeans, nearest
+from scvi_graph.utils import kmeans as _kmeans
+from scvi_graph.utils.kmeans import kmeans, nearest
 
 
 @given(st.integers(0, 60), st.integers(1, 9), st.integers(0, 999))

@@ -3,7 +3,7 @@ from dataclasses import asdict, fields
 import numpy as np
 import pytest
 
-from scvi_graph._settings import Settings
+from scvi_graph.settings import Settings
 
 
 def test_the_defaults_pass_their_own_checks():

@@ -1,0 +1,1 @@
+"""What every layer may use: array operations, chunks, neighbours, limits and notices."""
