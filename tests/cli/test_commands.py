@@ -2,6 +2,10 @@
 
 import errno
 import os
+import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -238,3 +242,73 @@ def test_map_refuses_a_model_that_would_run_code(samples, tmp_path, capsys):
     assert main(["map", str(model), str(samples[0] / "new.csv.gz"), "--out", str(tmp_path / "out")]) == 1
     assert "could run code" in capsys.readouterr().err
     assert names_in(tmp_path) == {"model"}
+
+
+def test_the_inputs_names_are_in_the_tables_but_not_in_the_model(trained):
+    out, adata = trained
+    assert (
+        set(pd.read_csv(out / "cells.csv", keep_default_na=False)["batch"]) == set(adata.obs["input"]) == {"NA", "$x$"}
+    )
+    assert b"$x$" not in (out / "model" / "model.pt").read_bytes()
+
+
+def test_map_takes_inputs_for_new_batches_whatever_their_names_and_keeps_other_models(trained, samples, tmp_path):
+    shutil.copytree(trained[0], tmp_path / "results")
+    embeddings = []
+    for name in ("1", "NA", "other"):
+        path = shutil.copy(samples[0] / "new.csv.gz", tmp_path / f"{name}.csv.gz")
+        with patch("scvi_graph.report.write_report"):
+            mapped = command("map", trained[0], path, "--batch-key", "input", "--overwrite", out=tmp_path / "results")
+        embeddings.append(mapped.obsm["X_scvi_graph"])
+    np.testing.assert_array_equal(embeddings[:2], embeddings[2:] * 2)
+    assert (tmp_path / "results/model/model.pt").read_bytes() == (trained[0] / "model/model.pt").read_bytes()
+
+
+@pytest.mark.slow
+def test_map_finds_the_references_genes_by_symbol_or_identifier(run, cells):
+    symbols, identifiers = cells.var_names, pd.Index([f"ENSG{number:011}" for number in range(cells.n_vars)])
+    cells.var_names = identifiers + ".5"
+    assert run(cells, "--n-clusters 3", "by_identifier") == 0
+    Path("cells.h5ad").rename("identifiers.h5ad")
+    cells.var_names, cells.var["feature_name"] = identifiers, symbols.to_numpy()
+    assert run(cells, "--n-clusters 3", "by_symbol") == 0
+    for reference, query in (("by_identifier", "cells.h5ad"), ("by_symbol", "identifiers.h5ad")):
+        mapped = command("map", reference, query, "--overwrite", out=Path("mapped"))
+        assert (
+            mapped.obs["cluster"].tolist() == anndata.read_h5ad(f"{reference}/annotated.h5ad").obs["cluster"].tolist()
+        )
+
+
+@pytest.mark.parametrize("step", ["io.read", "train.GraphTrainingPlan.training_step", "report.write_report"])
+def test_sigterm_is_one_line_and_keeps_the_earlier_results(run, cells, capsys, step):
+    def terminate(*_, **__):
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except SystemExit:
+            raise RuntimeError("a library's own error") from None
+
+    Path("out").mkdir()
+    Path("out/report.html").write_text("earlier")
+    with patch(f"scvi_graph.{step}", side_effect=terminate, autospec=True):
+        assert run(cells[:9].copy(), "--n-clusters 1 --overwrite") == 143
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "SIGTERM" in line
+    assert Path("out/report.html").read_text() == "earlier"
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_one_line_and_no_crash(tmp_path):
+    resource = pytest.importorskip("resource")
+    adata = datasets.simulate(100, 60, 3)
+    adata.obsm["large"] = np.ones((100, 10_000))
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    process = subprocess.run(
+        [sys.executable, "-m", "scvi_graph.cli", "run", "cells.h5ad", "--max-epochs", "2", "--out", "out"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4_000_000, 4_000_000)),
+    )
+    (line,) = process.stderr.splitlines()
+    assert (process.returncode, "File too large" in line) == (1, True)
+    assert list(tmp_path.glob("out/incomplete-*/model/model.pt"))

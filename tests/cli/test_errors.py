@@ -17,6 +17,7 @@ def inputs(tmp_path_factory):
     adata.X = adata.X.log1p()
     adata.write_h5ad(folder / "logged.h5ad")
     (folder / "mouse.gmt").write_text("T cell\t\tCd3e\tCd3d\n")
+    (folder / "unclear.csv").write_text(",a,b\nx,1,0\ny,0,2\n")
     return folder
 
 
@@ -50,6 +51,8 @@ def test_wrong_usage_is_one_line(capsys, arguments):
         ("run cells.h5ad --min-counts 999999", "no cell reaches"),
         ("run cells.h5ad --gene-sets absent.gmt", "absent.gmt"),
         ("run cells.h5ad --gene-sets mouse.gmt", "same species"),
+        ("run cells.h5ad --layer x", "--layer can be: none"),
+        ("run unclear.csv", "--genes-in 'rows' or --genes-in 'columns'"),
         ("map cells.h5ad cells.h5ad", "Pass the model first"),
     ],
 )

@@ -1,39 +1,43 @@
+import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from scvi_graph.cli._messages import as_one_line, collecting_notes
-from scvi_graph.cli._output import staged_output
 from scvi_graph.cli._parser import build_parser
 
-__all__ = ["main"]
-
-_INTERRUPTED = 130
+_INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the ``scvi-graph`` command.
-
-    Parameters
-    ----------
-    argv
-        The arguments; by default those of the process.
-
-    Returns
-    -------
-    The exit status: 0 on success, 1 after an error and 130 after Ctrl-C. Wrong usage exits with 2.
-    """
+    """Run the ``scvi-graph`` command with `argv`, or with the arguments of the process, and give the exit status."""
     args = build_parser().parse_args(argv)
     named = (getattr(args, name, None) for name in ("reference", "metadata", "gene_sets"))
-    sources = [path for path in (*getattr(args, "inputs", ()), *named) if path is not None]
-    try:
-        with collecting_notes(args.quiet) as notes, staged_output(args.out, args.overwrite, sources) as folder:
-            from scvi_graph.cli._commands import COMMANDS  # Seconds to import, so after all that is quick to check.
+    inputs = [path for path in (*args.inputs, *named) if path is not None]
+    stops: list[SystemExit] = []  # Libraries may swallow the exception, or raise another in its place.
 
-            summary = COMMANDS[args.command](args, folder, notes)
-    except (Exception, KeyboardInterrupt) as error:
+    def terminate(*_: object) -> NoReturn:
+        stops.append(SystemExit(_TERMINATED))
+        raise stops[-1]
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        with collecting_notes(args.quiet) as notes:
+            # These take seconds to import, which `--help` is spared.
+            from scvi_graph.cli._commands import run_command
+            from scvi_graph.io import results_folder
+
+            with results_folder(args.out, args.overwrite, inputs) as folder:
+                summary = run_command(args, folder, notes)
+                if stops:
+                    raise stops[0]
+    except BaseException as error:
         if args.traceback:
             raise
-        print(f"scvi-graph: error: {as_one_line(error)}", file=sys.stderr)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
+        cause = stops[0] if stops and not isinstance(error, SystemExit) else error
+        print(f"scvi-graph: error: {as_one_line(cause)}", file=sys.stderr)
+        return {SystemExit: _TERMINATED, KeyboardInterrupt: _INTERRUPTED}.get(type(cause), 1)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     print(f"{summary}\nThe results are in {args.out}. Start with {args.out / 'report.html'}.")
     return 0

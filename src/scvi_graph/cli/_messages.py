@@ -3,22 +3,18 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-__all__ = ["as_one_line", "collecting_notes"]
 
 logger = logging.getLogger(__name__)
 
 # Advice from libraries that only someone writing Python could follow.
 _NOT_FOR_USERS = r"(Observation|Variable|var_|obs_).*names|Cannot join columns|Glyph \d+"
 # The library's messages name Python arguments. Here the user has options.
-_OPTIONS: dict[str, str | Callable[[re.Match[str]], str]] = {
-    r"use `adata\.raw\.to_adata\(\)`.*": "pass --use-raw.",
-    r"`(layer|batch_key|n_clusters|max_epochs|preset)(?:=('[^'`]*'|\w*))?`": lambda found: (
-        f"--{found[1].replace('_', '-')} {found[2] or ''}".strip()
-    ),
-}
+_ARGUMENT = re.compile(
+    r"`(layer|use_raw|modality|genome|genes_in|decimal|min_counts|metadata|batch_key|label_key|n_clusters|max_epochs|"
+    r"preset|out|overwrite)(?:=True|=('[^'`]*'|\w*))?`"
+)
 
 
 class _Notes(logging.Handler):
@@ -42,12 +38,11 @@ class _Notes(logging.Handler):
 @contextmanager
 def collecting_notes(quiet: bool) -> Iterator[list[str]]:
     """Give a list that fills with the notices and warnings, which are printed as they come unless `quiet`."""
-    package, commands = logging.getLogger("scvi_graph"), logging.getLogger("scvi_graph.cli")
-    handler, level, propagates = _Notes(quiet), package.level, package.propagate
+    package, handler = logging.getLogger("scvi_graph"), _Notes(quiet)
+    level, propagates = package.level, package.propagate
     package.addHandler(handler)
-    package.setLevel(logging.INFO)
+    package.setLevel(logging.DEBUG)
     package.propagate = False
-    commands.setLevel(logging.DEBUG)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", _NOT_FOR_USERS)
@@ -59,13 +54,14 @@ def collecting_notes(quiet: bool) -> Iterator[list[str]]:
         package.removeHandler(handler)
         package.setLevel(level)
         package.propagate = propagates
-        commands.setLevel(logging.NOTSET)
 
 
 def as_one_line(error: BaseException) -> str:
     """Say what went wrong, in the command line's terms."""
     if isinstance(error, KeyboardInterrupt):
         cause = "Interrupted."
+    elif isinstance(error, SystemExit):
+        cause = "Stopped by SIGTERM."
     elif isinstance(error, MemoryError):
         cause = "There is not enough memory for this input."
     elif isinstance(error, ValueError | OSError | ImportError | ArithmeticError):
@@ -76,7 +72,5 @@ def as_one_line(error: BaseException) -> str:
 
 
 def _for_command_line(message: str) -> str:
-    message = " ".join(message.splitlines())
-    for argument, option in _OPTIONS.items():
-        message = re.sub(argument, option, message)
-    return message
+    line = " ".join(message.splitlines())
+    return _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".strip(), line)

@@ -1,4 +1,4 @@
-"""Train or load a model, and take from it everything that the results need."""
+"""Train or load a model, on an AnnData of its own so that its bookkeeping stays out of the results."""
 
 import logging
 import sys
@@ -6,99 +6,107 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import anndata
+import h5py
+import numpy as np
 import pandas as pd
 import scvi
 from anndata import AnnData
 from mudata import MuData
 
 from scvi_graph import model as models
-from scvi_graph.cli._output import MODEL
-from scvi_graph.cli._results import Clustering, Keys, Training
-from scvi_graph.cli.readers import PROTEIN_COUNTS, PROTEIN_NAMES, listed, set_column
-
-__all__ = ["fit", "map_to_reference"]
+from scvi_graph.io._columns import listed
+from scvi_graph.io._features import HASHTAGS, PROTEINS, gene_ids, without_versions
+from scvi_graph.io._folder import ANNOTATED
+from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY, name_inputs
 
 logger = logging.getLogger(__name__)
 
-_MODALITIES = {"rna_layer": "rna", "protein_layer": "protein", "batch_key": "rna"}
 
-
-def fit(adata: AnnData, keys: Keys, args: Namespace, folder: Path) -> Clustering:
+def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) -> models.GraphModel:
     """Train the model that `args` describes, and save it in `folder` before anything else can fail."""
     _silence_libraries()
     scvi.settings.seed = args.seed
     model_class = getattr(models, args.model.upper())
-    columns = {} if keys.batch is None else {keys.batch: adata.obs[keys.batch]}
-    data = _genes(adata, keys.layer, keys.layer, columns)
+    if batch_key is None and "batch" in adata.obs and adata.obs["batch"].nunique() > 1:
+        logger.info("The column 'batch' is not corrected for. To do so, pass --batch-key batch.")
+    obs = adata.obs[[] if batch_key is None else [batch_key]]
+    data = _counts_only(adata.layers[args.layer], obs, adata.var_names, args.layer)
     if args.protein:
-        data = MuData({"rna": data, "protein": _proteins(adata, None)})
-        model_class.setup_mudata(data, rna_layer=keys.layer, batch_key=keys.batch, modalities=dict(_MODALITIES))
+        data = MuData({"rna": data, "protein": _antibodies(adata, [PROTEINS], None)})
+        logger.info(f"These antibodies are used: {listed(data['protein'].var_names, 30)}.")
+        modalities = {"rna_layer": "rna", "protein_layer": "protein", "batch_key": "rna"}
+        model_class.setup_mudata(data, rna_layer=args.layer, batch_key=batch_key, modalities=modalities)
     else:
-        if PROTEIN_COUNTS in adata.obsm:
+        if PROTEINS[0] in adata.obsm:
             logger.info("The antibody counts are kept in the results, but only --protein uses them for clustering.")
-        model_class.setup_anndata(data, layer=keys.layer, batch_key=keys.batch)
+        model_class.setup_anndata(data, layer=args.layer, batch_key=batch_key)
     model = model_class(data, n_clusters=args.n_clusters, preset=args.preset)
     logger.debug(f"Training {model_class.__name__}.")
     model.train(max_epochs=args.max_epochs, enable_progress_bar=sys.stdout.isatty() and not args.quiet)
-    model.save(str(folder / MODEL))
-    training = Training(
-        summary=model.cluster_summary(),
-        tree=model.cluster_tree(),
-        levels=model.cluster_levels(),
-        ranked_genes=model.rank_genes(),
-        history=model.history,
-    )
-    return Clustering(model_class.__name__, model.get_latent_representation(), model.cell_summary(), training)
+    model.save(folder)
+    return model
 
 
-def map_to_reference(adata: AnnData, reference: Path, keys: Keys, origins: pd.Series | str) -> Clustering:
-    """Label cells with a saved model. Their batches are `keys.batch`, or the reference's column, or `origins`."""
+def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphModel:
+    """Give a copy of a saved model that holds the new cells."""
     _silence_libraries()
-    model_class = models.load_model_class(str(reference))
-    setup = model_class.load_registry(str(reference))["setup_args"]
-    columns: dict[str, Any] = {}
-    for key in setup.get("categorical_covariate_keys") or ():
-        if key not in adata.obs:
-            raise ValueError(f"The model needs the column {key!r}, but the cells have {listed(adata.obs)}.")
-        columns[key] = adata.obs[key]
+    model_class = models.load_model_class(reference)
+    setup = model_class.load_registry(reference)["setup_args"]
+    covariates = list(setup.get("categorical_covariate_keys") or ())
+    if missing := [key for key in covariates if key not in adata.obs]:
+        raise ValueError(f"The model needs the column {missing[0]!r}, but the cells have {listed(adata.obs)}.")
+    obs = adata.obs[covariates].copy()
     if (key := setup.get("batch_key")) is not None:
-        if (keys.batch or key) not in adata.obs:
-            logger.info(f"The cells have no column {key!r}, so each input is one batch. --batch-key names a column.")
-        columns[key] = adata.obs.get(keys.batch or key, origins)
+        obs[key] = _query_batches(adata.obs, args.batch_key or key, args.inputs)
     else:
         logger.info(
             "The model was trained without batches, so the new cells are not corrected toward its own. "
             "For that, train it with --batch-key input."
         )
-
-    query = _genes(adata, keys.layer, setup.get("rna_layer", setup.get("layer")), columns)
+    known = model_class.prepare_query_anndata(adata, reference, return_reference_var_names=True)
+    genes = max(_ways_to_name(adata.var, reference.parent / ANNOTATED), key=lambda names: known.isin(names).sum())
+    query = _counts_only(adata.layers[args.layer], obs, genes, setup.get("rna_layer", setup.get("layer")))
     if modalities := setup.get("modalities"):
         parts = {modalities["rna_layer"]: query}
-        if (name := modalities.get("protein_layer")) is not None:
-            parts[name] = _proteins(adata, setup.get("protein_layer"))
+        if (name := modalities.get("protein_layer")) is not None:  # The model picks its own by name.
+            parts[name] = _antibodies(adata, [PROTEINS, HASHTAGS], setup.get("protein_layer"))
         query = MuData(parts)
     logger.debug(f"Mapping with {model_class.__name__}.")
-    model = model_class.load_query_data(query, str(reference))
-    return Clustering(model_class.__name__, model.get_latent_representation(), model.cell_summary())
+    return model_class.load_query_data(query, reference)
 
 
-def _genes(adata: AnnData, layer: str | None, model_layer: str | None, columns: dict[str, Any]) -> AnnData:
-    """Share the counts with an AnnData for the model alone, so that its bookkeeping stays out of the results."""
-    obs = pd.DataFrame(index=adata.obs_names)
-    for key, values in columns.items():
-        set_column(obs, key, values)
-    return _counts_only(adata.X if layer is None else adata.layers[layer], obs, adata.var_names, model_layer)
+def _query_batches(obs: pd.DataFrame, key: str, inputs: list[Path]) -> Any:
+    """Give the column `key`, or else the inputs, under names that no batch of the reference has."""
+    if key not in (INPUT_KEY, INPUT_NUMBER_KEY):
+        if key in obs:
+            return obs[key].array
+        logger.info(f"The cells have no column {key!r}, so each input is one batch. --batch-key names a column.")
+    return [f"{name} (new input)" for name in obs.get(INPUT_KEY, name_inputs(inputs) * len(obs))]
 
 
-def _proteins(adata: AnnData, model_layer: str | None) -> AnnData:
-    if PROTEIN_COUNTS not in adata.obsm or PROTEIN_NAMES not in adata.uns:
+def _ways_to_name(var: pd.DataFrame, reference_cells: Path) -> list[pd.Index]:
+    """Give the genes' names, their identifiers, and the names that those have in the results of `run`."""
+    identifiers = without_versions(gene_ids(var))
+    ways = [var.index, gene_ids(var), identifiers]
+    if reference_cells.is_file():
+        with h5py.File(reference_cells) as file:
+            theirs = anndata.io.read_elem(file["var"])
+        symbols = dict(zip(without_versions(gene_ids(theirs)), theirs.index, strict=True))
+        ways.append(identifiers.map(lambda identifier: symbols.get(identifier, identifier)))
+    return ways
+
+
+def _antibodies(adata: AnnData, kinds: list[tuple[str, str]], layer: str | None) -> AnnData:
+    found = [(adata.obsm[counts], adata.uns[names]) for counts, names in kinds if names in adata.uns]
+    if not found:
         raise ValueError("The model needs antibody counts, and the input has none. Pass Cell Ranger's output or h5mu.")
-    obs = pd.DataFrame(index=adata.obs_names)
-    return _counts_only(adata.obsm[PROTEIN_COUNTS], obs, pd.Index(adata.uns[PROTEIN_NAMES]), model_layer)
+    counts, names = map(np.hstack, zip(*found, strict=True))
+    return _counts_only(counts, adata.obs[[]], pd.Index(names), layer)
 
 
 def _counts_only(counts: Any, obs: pd.DataFrame, features: pd.Index, layer: str | None) -> AnnData:
-    return AnnData(counts, obs=obs, var=pd.DataFrame(index=features), layers={} if layer is None else {layer: counts})
+    return AnnData(counts, obs.copy(), pd.DataFrame(index=features), layers={} if layer is None else {layer: counts})
 
 
 def _silence_libraries() -> None:

@@ -7,8 +7,6 @@ from typing import NoReturn
 
 from scvi_graph import __version__
 
-__all__ = ["build_parser"]
-
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -38,6 +36,7 @@ def build_parser() -> ArgumentParser:
     demo = add_command("demo", "cluster 700 blood cells that come with scanpy, and compare with their labels")
     _add_training(demo)
     _add_output(demo, default=Path("scvi-graph-demo"))
+    demo.set_defaults(inputs=[], layer=None, batch_key=None, label_key="cell_type", protein=False)
     return parser
 
 
@@ -47,7 +46,7 @@ def _add_inputs(parser: ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="INPUT",
-        help=".h5ad, .h5mu, .loom, Cell Ranger's .h5 or matrix folder, or a .csv, .tsv or .txt table (also .gz); "
+        help=".h5ad, .h5mu, .loom, Cell Ranger's .h5, a matrix folder, or a .csv, .tsv or .txt table (also .gz); "
         "several inputs become batches",
     )
     add = parser.add_argument_group("about the cells").add_argument

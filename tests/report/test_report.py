@@ -3,6 +3,7 @@
 import base64
 import re
 from html.parser import HTMLParser
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import anndata
@@ -12,12 +13,13 @@ import pytest
 from matplotlib import pyplot
 
 from scvi_graph import datasets
-from scvi_graph.cli._report import summarize, write_report
-from scvi_graph.cli._results import Clustering, Keys, write_results
+from scvi_graph.io import write_results
+from scvi_graph.report import analyze, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*names are not unique")
 
 NAMES = ["<script>", "=SUM(A1)", "a/b", "NA", "$x$"]
+IN_TABLES = ["<script>", "'=SUM(A1)", "a/b", "NA", "$x$"]
 
 
 class Page(HTMLParser):
@@ -38,11 +40,17 @@ def read_table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def clustering_by(adata, codes):
+def write(adata, codes, folder, **options):
+    """Write the results of a model that put the cells in the clusters `codes`."""
     clusters = pd.Categorical(codes.astype(str))
     columns = {"cluster": clusters, "confidence": 0.9, "novelty": 0.1, "is_novel": False, "is_empty": False}
     latent = np.random.default_rng(0).normal(10 * codes[:, None], size=(adata.n_obs, 2))
-    return Clustering("SCMGCA", latent, pd.DataFrame(columns, index=adata.obs_names))
+    cells = pd.DataFrame(columns, index=adata.obs_names)
+    model = SimpleNamespace(cell_summary=lambda: cells, get_latent_representation=lambda: latent)
+    results = analyze(model, adata, is_query=True, **options)
+    write_results(adata, results.tables, folder)
+    write_report(results, folder, "<script>", {"seed": 0}, ["a <b>note</b>"])
+    return results
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +63,7 @@ def written(tmp_path_factory):
     adata.obs["cluster"] = pd.Categorical.from_codes(np.r_[-1, types[1:]], NAMES)
     adata.obs["batch"] = adata.obs["batch"].cat.rename_categories(NAMES)
     gene_sets = {f"{name} set": [name, *adata.var_names[5:12]] for name in NAMES}
-    results = write_results(adata, Keys(batch="batch", label="cluster"), clustering_by(adata, types), gene_sets, folder)
-    write_report(results, "<script>", {"seed": 0}, ["a <b>note</b>"], folder)
+    results = write(adata, types, folder, batch_key="batch", label_key="cluster", gene_sets=gene_sets)
     return folder, results, types
 
 
@@ -66,21 +73,21 @@ def test_annotated_cells_keep_the_users_columns(written):
     assert adata.obs["cluster"].astype(int).tolist() == types.tolist()
     assert adata.obs["cluster_original"].tolist()[1:] == [NAMES[code] for code in types[1:]]
     assert adata.var_names[:5].tolist() == adata.obs["batch"].cat.categories.tolist() == NAMES
-    np.testing.assert_array_equal(adata.obsm["X_scvi_graph"], results.clustering.latent)
+    np.testing.assert_array_equal(adata.obsm["X_scvi_graph"], results.model.get_latent_representation())
 
 
-def test_tables_keep_names_as_written(written):
+def test_tables_keep_names_as_text(written):
     folder, _, types = written
     cells = read_table(folder / "cells.csv")
-    assert cells["label"].tolist() == ["", *(NAMES[code] for code in types[1:])]
-    assert (set(cells["cell"]), set(cells["batch"])) == ({"NA"}, set(NAMES))
-    assert read_table(folder / "markers.csv").groupby("group")["gene"].first().tolist() == NAMES
+    assert cells["label"].tolist() == ["", *(IN_TABLES[code] for code in types[1:])]
+    assert (set(cells["cell"]), set(cells["batch"])) == ({"NA"}, set(IN_TABLES))
+    assert read_table(folder / "markers.csv").groupby("group")["gene"].first().tolist() == IN_TABLES
     assert read_table(folder / "clusters.csv")["n_cells"].tolist() == ["40"] * 5
-    assert set(read_table(folder / "enrichment.csv")["term"]) == {f"{name} set" for name in NAMES}
+    assert set(read_table(folder / "enrichment.csv")["term"]) == {f"{name} set" for name in IN_TABLES}
 
 
 def test_scores_are_of_the_labelled_cells(written):
-    assert "ARI 1.00, NMI 1.00, matched F1 1.00" in summarize(written[1])
+    assert "ARI 1.00, NMI 1.00, matched F1 1.00" in written[1].summary()
 
 
 def test_report_is_self_contained_and_shows_names_as_text(written):
@@ -96,7 +103,6 @@ def test_report_is_self_contained_and_shows_names_as_text(written):
 
 def test_one_cluster_has_a_report_and_no_markers(tmp_path):
     adata = datasets.simulate(30, 20, 1)
-    results = write_results(adata, Keys(), clustering_by(adata, np.zeros(30, int)), {"set": ["gene_1"]}, tmp_path)
-    write_report(results, "cells", {}, [], tmp_path)
+    write(adata, np.zeros(30, int), tmp_path, gene_sets={"set": ["gene_1"]})
     assert "30 cells in 1 cluster." in Page(tmp_path / "report.html").text
     assert read_table(tmp_path / "markers.csv").empty

@@ -1,6 +1,9 @@
+import signal
+from pathlib import Path
+
 import pytest
 
-from scvi_graph.cli._output import staged_output
+from scvi_graph.io import results_folder
 
 
 def write(folder, files):
@@ -14,7 +17,7 @@ def contents(folder):
 
 
 def run(out, files, overwrite=False, sources=(), error=None):
-    with staged_output(out, overwrite, sources) as staging:
+    with results_folder(out, overwrite, sources) as staging:
         write(staging, files)
         if error is not None:
             raise error
@@ -34,7 +37,7 @@ def test_results_join_the_users_files(tmp_path):
 
 def test_results_are_replaced_only_when_told_and_then_all_are(tmp_path):
     write(tmp_path, OLD | OWN)
-    with pytest.raises(ValueError, match="--overwrite"):
+    with pytest.raises(ValueError, match="`overwrite=True`"):
         run(tmp_path, NEW)
     assert contents(tmp_path) == OLD | OWN
     run(tmp_path, NEW, overwrite=True)
@@ -62,3 +65,28 @@ def test_an_input_is_never_replaced(tmp_path, source):
     with pytest.raises(ValueError, match="one of the inputs"):
         run(tmp_path, NEW, overwrite=True, sources=[tmp_path / source])
     assert contents(tmp_path) == OLD
+
+
+def test_a_model_is_kept_unless_another_replaces_it(tmp_path):
+    write(tmp_path, OLD)
+    run(tmp_path, {"report.html": "new"}, overwrite=True)
+    assert contents(tmp_path) == {"report.html": "new", "model/model.pt": "old"}
+
+
+def test_any_file_is_moved_in_but_replaces_one_only_when_told(tmp_path):
+    run(tmp_path, {"notes.txt": "first"})
+    with pytest.raises(ValueError, match="already exists"):
+        run(tmp_path, {"notes.txt": "second"})
+    assert contents(tmp_path)["notes.txt"] == "first"
+
+
+def test_a_signal_never_leaves_old_and_new_results_mixed(tmp_path, monkeypatch):
+    def interrupted(source, target, replace=Path.replace):
+        signal.raise_signal(signal.SIGINT)
+        return replace(source, target)
+
+    write(tmp_path, OLD)
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path, NEW, overwrite=True)
+    assert contents(tmp_path) == NEW

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scvi_graph.cli.readers import ReadOptions, read_file, read_inputs
+import scvi_graph
 
 CLEAN = "gene,c1,c2,c3\nCD3E,0,12,1500\nNA,3,0,1\nLYZ,1,0,7\nNKG7,0,2,0\n"
 GENES, CELLS = ["CD3E", "NA", "LYZ", "NKG7"], ["c1", "c2", "c3"]
@@ -17,7 +17,7 @@ def read(tmp_path):
     def read(text, name="counts.csv", **options):
         data = text if isinstance(text, bytes) else text.encode()
         (tmp_path / name).write_bytes(data)
-        return read_file(tmp_path / name, ReadOptions(**options))
+        return scvi_graph.read(tmp_path / name, **options)
 
     return read
 
@@ -84,8 +84,8 @@ def test_gzip_and_capital_endings(read):
         ("cell_1,cell_2\n0,1\n3,0\n", "genes have no names"),
         (CLEAN.replace(",", "|"), "no column holds numbers"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (",a,b\nx,1,0\ny,0,2\n", "--genes-in rows or --genes-in columns"),
-        (",reads,type\ncell_1,100,T\ncell_2,200,B\n", "--metadata"),
+        (",a,b\nx,1,0\ny,0,2\n", "`genes_in='rows'` or `genes_in='columns'`"),
+        (",reads,type\ncell_1,100,T\ncell_2,200,B\n", "`metadata`"),
     ],
 )
 def test_unclear_tables_are_refused_with_the_cause(read, text, message):
@@ -104,7 +104,7 @@ def test_a_download_cut_short_is_refused(read):
 )
 def test_marks_in_numbers_are_never_guessed(read, written, decimal, value):
     text = CLEAN.replace(",", ";").replace("1500", written)
-    with pytest.raises(ValueError, match="--decimal"):
+    with pytest.raises(ValueError, match="`decimal="):
         read(text)
     assert read(text, decimal=decimal).X[2, 0] == value
 
@@ -147,6 +147,34 @@ def test_reads_back_whatever_pandas_writes(tmp_path, seed):
         index_label=[None, False][rng.integers(2)],
         float_format="%g",
     )
-    adata = read_inputs([path], ReadOptions())
+    adata = scvi_graph.read(path)
     assert (adata.obs_names.tolist(), adata.var_names.tolist()) == (frame.index.tolist(), frame.columns.tolist())
     np.testing.assert_array_equal(adata.X.toarray(), counts)
+
+
+@pytest.fixture
+def frame():
+    counts = np.random.default_rng(0).poisson(1, (20, 200))
+    return pd.DataFrame(counts, [f"cell_{row}" for row in range(20)], [f"ZNF{column}" for column in range(200)])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_numeric_annotations_at_either_end_are_not_genes(read, frame, transposed):
+    table = frame.assign(leiden=np.arange(20) % 3, Purity=np.arange(20) / 32, section=2, FOV=1)
+    table.insert(0, "ncycles", 12)
+    adata = read((table.T if transposed else table).to_csv())
+    assert adata.var_names.tolist() == frame.columns.tolist()
+    np.testing.assert_array_equal(adata.X.toarray(), frame)
+    assert adata.obs.to_dict("list") == table.drop(columns=frame.columns).to_dict("list")
+
+
+def test_genes_in_lower_case_or_with_fractions_stay_genes(read, frame):
+    for table in (frame.rename(columns=str.lower), frame * 0.75, frame.rename(columns={"ZNF90": "a"})):
+        assert read(table.to_csv()).var_names.tolist() == table.columns.tolist()
+
+
+def test_rhapsody_names_its_cells_by_numbers(read, frame):
+    frame.index = pd.Index(range(77, 97), name="Cell_Index")
+    adata = read("####\n## Pipeline Version 1.9\n####\n" + frame.to_csv())
+    assert adata.obs_names.tolist() == list(map(str, frame.index))
+    np.testing.assert_array_equal(adata.X.toarray(), frame)

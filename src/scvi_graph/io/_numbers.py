@@ -1,13 +1,11 @@
 """Turn the text of a row of counts into numbers, without guessing at decimal and thousands marks."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
-from scvi_graph.cli.readers._grid import Row
-
-__all__ = ["NumberParser", "is_text"]
+from scvi_graph.io._grid import Row
 
 _NUMBER = re.compile(r"[-+]?[\d.,][\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
 _NOT_A_VALUE = re.compile(r"|n/?a|nan|null|none|-?inf(inity)?|-|#.*", re.IGNORECASE)
@@ -21,27 +19,15 @@ def is_text(field: str) -> bool:
 
 
 class NumberParser:
-    """Parse the counts of one table, row by row.
+    """Parse the `columns` of one table, row by row. `doubt` is set while every point could as well mark thousands."""
 
-    Parameters
-    ----------
-    names
-        The heading of every column, for messages.
-    columns
-        Positions of the columns that hold counts.
-    decimal
-        ``"point"`` or ``"comma"``, if the user said which it is.
-    """
-
-    def __init__(self, names: Sequence[str], columns: Sequence[int], decimal: str | None):
-        self._names, self._columns, self._decimal = names, columns, decimal
-        self._places = np.zeros(len(names), dtype=np.int32)
-        self._places[list(columns)] = range(len(columns))
+    def __init__(self, header: Row, columns: list[int], decimal: str | None):
+        self._names, self._columns, self._decimal = header.fields, columns, decimal
         self._point_is_decimal = decimal is not None
-        self._doubt: str | None = None
+        self.doubt: str | None = None
 
     def parse(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
-        """Give the non-zero counts of a row, and their places among the columns of counts."""
+        """Give the non-zero counts of a row, and their columns."""
         fields = row.fields
         columns = [column for column in self._columns if fields[column] != "0"]  # Most are, and need no parsing.
         texts = [fields[column] for column in columns]
@@ -52,21 +38,14 @@ class NumberParser:
         try:
             values = np.array(texts, dtype=np.float32)
         except ValueError:
-            values = np.array([_number_or_nan(text) for text in texts], dtype=np.float32)
+            values = pd.to_numeric(texts, errors="coerce")
         if not (valid := np.isfinite(values) & (values >= 0)).all():
             raise ValueError(self._explain(row, columns[valid.argmin()]))
         if not self._point_is_decimal and "." in "".join(texts):
-            self._weigh_points(row, [column for column in columns if "." in fields[column]])
-        return values[values != 0], self._places[columns][values != 0]
-
-    def finish(self) -> None:
-        """Refuse the table if every point in it could as well mark thousands."""
-        if self._doubt is not None and not self._point_is_decimal:
-            raise ValueError(self._doubt)
-
-    def _weigh_points(self, row: Row, columns: list[int]) -> None:
-        self._point_is_decimal = not all(_COULD_BE_THOUSANDS.fullmatch(row.fields[at].strip()) for at in columns)
-        self._doubt = self._doubt or self._explain(row, columns[0])
+            pointed = [column for column in columns if "." in fields[column]]
+            self._point_is_decimal = not all(_COULD_BE_THOUSANDS.fullmatch(fields[at].strip()) for at in pointed)
+            self.doubt = None if self._point_is_decimal else self.doubt or self._explain(row, pointed[0])
+        return values[values != 0], np.array(columns, dtype=np.int32)[values != 0]
 
     def _explain(self, row: Row, column: int) -> str:
         text = row.fields[column].strip()
@@ -74,12 +53,5 @@ class NumberParser:
         if text.startswith("-") and _NUMBER.fullmatch(text):
             return f"{place}. Counts are never negative: pass raw counts, not scaled values or annotations."
         if _NUMBER.fullmatch(text):
-            return f"{place}, which depends on how numbers are written. Pass --decimal point or --decimal comma."
-        return f"{place}, which is not a count. Correct or remove the line; a table about the cells goes to --metadata."
-
-
-def _number_or_nan(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
+            return f"{place}, which depends on how numbers are written. Pass `decimal='point'` or `decimal='comma'`."
+        return f"{place}, which is not a count. Correct or remove the line; a table about the cells goes to `metadata`."

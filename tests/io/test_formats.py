@@ -7,16 +7,12 @@ import pytest
 from anndata import AnnData
 from scipy import io, sparse
 
-from scvi_graph.cli.readers import ReadOptions, name_inputs, read_inputs
+from scvi_graph import read
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*names are not unique")
 
 COUNTS = np.array([[0, 3, 1, 9], [12, 0, 0, 2], [15, 1, 7, 0]])
 CELLS, GENES = ["AAAC-1", "AAAG-1", "AAAT-1"], ["CD3E", "NA", "a/b", "LYZ"]
-
-
-def read(*paths, **options):
-    return read_inputs(paths, ReadOptions(**options))
 
 
 def contents(adata):
@@ -36,7 +32,9 @@ def saved(adata, path):
 def write_mtx(folder, genes=GENES, kinds=None, prefix="", zipped=""):
     folder.mkdir(parents=True, exist_ok=True)
     io.mmwrite(folder / f"{prefix}matrix.mtx", sparse.coo_matrix(COUNTS.T))
-    features = pd.DataFrame({"id": [f"id{i}" for i in range(4)], "name": genes, **({"kind": kinds} if kinds else {})})
+    features = pd.DataFrame(
+        {"id": [f"id_{gene}" for gene in genes], "name": genes, **({"kind": kinds} if kinds else {})}
+    )
     for name, table in {"features" if kinds else "genes": features, "barcodes": pd.Series(CELLS)}.items():
         table.to_csv(folder / f"{prefix}{name}.tsv{zipped}", sep="\t", header=False, index=False)
     return folder
@@ -51,6 +49,12 @@ def write_h5_group(group, arrays):
         group[name] = np.array(texts, dtype="S")
 
 
+def write_h5(path, **features):
+    with h5py.File(path, "w") as file:
+        write_h5_group(file.create_group("matrix"), {f"features/{key}": texts for key, texts in features.items()})
+    return path
+
+
 @pytest.mark.parametrize("options", [{}, {"kinds": ["Gene Expression"] * 4, "zipped": ".gz", "prefix": "GSM1_"}])
 def test_mtx_folder_or_file(tmp_path, options):
     folder = write_mtx(tmp_path / "sample", **options)
@@ -60,10 +64,10 @@ def test_mtx_folder_or_file(tmp_path, options):
 
 def test_only_genes_are_counted_and_antibodies_are_kept(tmp_path):
     kinds = ["Gene Expression", "CRISPR Guide Capture", "Antibody Capture", "Gene Expression"]
-    with h5py.File(tmp_path / "v3.h5", "w") as file:
-        features = {"id": GENES, "name": GENES, "feature_type": kinds, "genome": ["hg", "", "", "hg"]}
-        write_h5_group(file.create_group("matrix"), {f"features/{key}": texts for key, texts in features.items()})
-    for path in (write_mtx(tmp_path / "v3", kinds=kinds), tmp_path / "v3.h5"):
+    h5 = write_h5(tmp_path / "v3.h5", id=GENES, name=GENES, feature_type=kinds, genome=["hg", "", "", "hg"])
+    adata = cells()
+    adata.var["feature_types"] = kinds
+    for path in (write_mtx(tmp_path / "v3", kinds=kinds), h5, saved(adata, tmp_path / "v3.h5ad")):
         adata = read(path)
         assert contents(adata) == (CELLS, ["CD3E", "LYZ"], COUNTS[:, [0, 3]].tolist())
         assert adata.uns["protein_names"].tolist() == ["a/b"]
@@ -79,7 +83,7 @@ def test_genomes_are_joined_or_chosen(tmp_path):
     for path in (tmp_path / "v2.h5", tmp_path / "v2"):
         assert contents(read(path)) == (CELLS, names["hg"] + names["mm"], np.tile(COUNTS, 2).tolist())
         assert contents(read(path, genome="mm")) == (CELLS, names["mm"], COUNTS.tolist())
-        with pytest.raises(ValueError, match="--genome can be: 'hg', 'mm'"):
+        with pytest.raises(ValueError, match="`genome` can be: 'hg', 'mm'"):
             read(path, genome="rat")
 
 
@@ -123,7 +127,7 @@ def test_counts_in_a_layer_or_in_raw(tmp_path):
     assert contents(read(path, use_raw=True))[2] == COUNTS.tolist()
     with pytest.raises(ValueError, match="log-normalised"):
         read(path)
-    with pytest.raises(ValueError, match="--layer can be: 'counts'"):
+    with pytest.raises(ValueError, match="`layer` can be: 'counts'"):
         read(path, layer="raw")
 
 
@@ -131,7 +135,7 @@ def test_mudata_is_aligned_by_cell(tmp_path):
     mdata = mudata.MuData({"ADT": cells(COUNTS[:, :2], ["p", "q"])[::-1].copy(), "expression": cells()[:2].copy()})
     mdata.obs["donor"] = pd.Series(["x", "y", "z"], index=CELLS)
     path = saved(mdata, tmp_path / "cells.h5mu")
-    with pytest.raises(ValueError, match="--modality which of 'ADT', 'expression'"):
+    with pytest.raises(ValueError, match="`modality` which of 'ADT', 'expression'"):
         read(path)
     adata = read(path, modality="expression")
     assert contents(adata) == (CELLS[:2], GENES, COUNTS[:2].tolist())
@@ -169,12 +173,25 @@ def test_repeated_genes_are_matched_only_by_position(tmp_path):
     [
         (["x/ctrl.csv.gz", "x/stim.h5ad"], ["ctrl", "stim"]),
         (["a/outs/filtered_feature_bc_matrix", "b/outs/filtered_feature_bc_matrix.h5"], ["a", "b"]),
-        (["GSM1_matrix.mtx.gz", "GSM2_filtered_feature_bc_matrix.h5"], ["GSM1", "GSM2"]),
+        (["GSM1_matrix.mtx", "GSM2_filtered_feature_bc_matrix.h5"], ["GSM1", "GSM2"]),
         (["a/counts.csv", "b/counts.csv"], ["a/counts", "b/counts"]),
     ],
 )
 def test_inputs_are_named_by_what_tells_them_apart(tmp_path, paths, names):
-    assert name_inputs([tmp_path / path for path in paths]) == names
+    for path in (tmp_path / path for path in paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if ".csv" in path.suffixes:
+            cells().to_df().to_csv(path)
+        elif path.suffix == ".h5ad":
+            saved(cells(), path)
+        elif path.suffix == ".h5":
+            write_h5(path, id=GENES, name=GENES, feature_type=["Gene Expression"] * 4)
+        elif path.suffix == ".mtx":
+            write_mtx(path.parent, prefix="GSM1_")
+        else:
+            write_mtx(path)
+    obs = read([tmp_path / path for path in paths]).obs
+    assert obs[["input", "input_number"]].drop_duplicates().to_numpy().tolist() == [[names[0], 1], [names[1], 2]]
 
 
 def test_the_same_input_twice_is_refused(tmp_path):
@@ -199,3 +216,63 @@ def test_metadata_is_matched_by_name(tmp_path):
     table.write_text("cell\ttype\nAAAT.1\tB\n")
     with pytest.raises(ValueError, match="names none of the cells"):
         read(path, metadata=table)
+
+
+@pytest.mark.parametrize(
+    ("identifier", "name"),
+    [("x", "Hashtag_1"), ("HTO3", "donor 3"), ("x", "HTO-A"), ("TotalSeq-C0251", "treated"), ("x", "SampleTag01_hs")],
+)
+def test_hashtags_are_kept_apart_from_the_proteins(tmp_path, identifier, name):
+    kinds = ["Gene Expression"] * 2 + ["Antibody Capture"] * 2
+    features = {"id": ["g1", "g2", identifier, "A0034"], "name": ["LYZ", "CD4", name, "CD4"], "feature_type": kinds}
+    adata = read(write_h5(tmp_path / "a.h5", **features), write_h5(tmp_path / "b.h5", **features))
+    assert (adata.uns["protein_names"].tolist(), adata.uns["hashtag_names"].tolist()) == (["CD4"], [name])
+    assert adata.var_names.tolist() == ["LYZ", "CD4"]
+    assert adata.obsm["protein_counts"].tolist() == COUNTS[:, [3]].tolist() * 2
+    assert adata.obsm["hashtag_counts"].tolist() == COUNTS[:, [2]].tolist() * 2
+
+
+def test_flex_probes_are_not_taken_for_genes(tmp_path):
+    probes = [f"ENSG00000187608|ISG15|{number}b560b9" for number in range(4)]
+    features = {"id": probes, "name": probes, "feature_type": ["Gene Expression"] * 4}
+    for extra in ({}, {"gene_id": ["ENSG00000187608"] * 4}):
+        with pytest.raises(ValueError, match="counts probes, not genes"):
+            read(write_h5(tmp_path / "raw_probe_bc_matrix.h5", **features, **extra))
+
+
+def test_seuratdisk_has_its_gene_names_in_a_bare_data_set(tmp_path):
+    adata = cells()
+    adata.raw, adata.uns["log1p"] = adata.copy(), {"base": 2}
+    adata.X = np.log1p(adata.X)
+    with h5py.File(path := saved(adata, tmp_path / "seurat.h5ad"), "r+") as file:
+        del file["raw/var"], file["raw/varm"]
+        file["raw/var/_index"] = GENES
+        file["raw"].attrs.clear()
+        file.attrs.clear()
+    assert contents(read(path, use_raw=True)) == (CELLS, GENES, COUNTS.tolist())
+    with pytest.raises(ValueError, match="pass `use_raw=True`"):
+        read(path)
+
+
+def test_symbols_replace_identifiers_but_not_other_names(tmp_path):
+    identifiers = [f"ENSG{number:011}" for number in range(4)]
+    for names, expected in ((identifiers, GENES), (list("wxyz"), list("wxyz"))):
+        adata = cells(genes=names)
+        adata.var["feature_name"] = pd.Categorical(GENES)
+        var = read(saved(adata, tmp_path / "cellxgene.h5ad")).var
+        assert (var.index.tolist(), list(var.get("gene_ids", names))) == (expected, names)
+
+
+def test_kallisto_and_parse_have_cells_in_rows_even_if_the_matrix_is_square(tmp_path):
+    counts, identifiers = COUNTS[:, :3], [f"ENSG{number:011}" for number in range(3)]
+    io.mmwrite(tmp_path / "cells_x_genes.mtx", sparse.coo_matrix(counts))
+    (tmp_path / "cells_x_genes.genes.txt").write_text("".join(f"{gene}.5\n" for gene in identifiers))
+    (tmp_path / "cells_x_genes.barcodes.txt").write_text("\n".join(CELLS))
+    assert contents(read(tmp_path)) == (CELLS, identifiers, counts.tolist())
+
+    (parse := tmp_path / "parse").mkdir()
+    io.mmwrite(parse / "count_matrix.mtx", sparse.coo_matrix(counts))
+    pd.DataFrame({"gene_id": identifiers, "gene_name": GENES[:3]}).to_csv(parse / "all_genes.csv", index=False)
+    pd.DataFrame({"bc_wells": CELLS, "sample": list("aab")}).to_csv(parse / "cell_metadata.csv", index=False)
+    assert contents(read(parse)) == (CELLS, GENES[:3], counts.tolist())
+    assert read(parse).obs["sample"].tolist() == list("aab")

@@ -1,4 +1,4 @@
-"""Loom files, read with h5py: `anndata.read_loom` would add loompy as a dependency."""
+"""Loom files, which anndata no longer reads."""
 
 import html
 from pathlib import Path
@@ -9,18 +9,15 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph.cli.readers._annotations import listed
-from scvi_graph.cli.readers._options import ReadOptions
+from scvi_graph.io._columns import listed
 from scvi_graph.utils.parallel import slices
-
-__all__ = ["read_loom"]
 
 _GENE_NAMES = ("Gene", "var_names", "gene_names", "GeneName", "gene_name", "Accession", "rownames")
 _CELL_NAMES = ("CellID", "obs_names", "cell_names", "CellName", "cell_id", "Barcode", "colnames")
 _CELLS_PER_CHUNK = 512
 
 
-def read_loom(path: Path, options: ReadOptions) -> AnnData:
+def read_loom(path: Path, layer: str | None) -> AnnData:
     """Read the main matrix, the layer that was asked for, and every attribute with one value for a cell or gene."""
     with h5py.File(path) as file:
         if not {"matrix", "row_attrs", "col_attrs"} <= set(file):
@@ -29,11 +26,11 @@ def read_loom(path: Path, options: ReadOptions) -> AnnData:
         if var.index.name is None:
             raise ValueError(f"the genes have no names: none of the row attributes is called {listed(_GENE_NAMES)}.")
         adata = AnnData(_read_matrix(file["matrix"]), obs=obs if len(obs) else None, var=var)
-        if options.layer is not None:
+        if layer is not None:
             layers = file.get("layers", {})
-            if options.layer not in layers:
-                raise ValueError(f"it has no layer {options.layer!r}. --layer can be: {listed(layers)}.")
-            adata.layers[options.layer] = _read_matrix(layers[options.layer])
+            if layer not in layers:
+                raise ValueError(f"it has no layer {layer!r}. `layer` can be: {listed(layers)}.")
+            adata.layers[layer] = _read_matrix(layers[layer])
     return adata
 
 

@@ -1,0 +1,95 @@
+"""Tell genes from antibodies, hashtags and probes, and give them names that match from file to file."""
+
+import logging
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scvi_graph.io._columns import listed, set_column
+
+logger = logging.getLogger(__name__)
+
+GENE_TYPES = ["Gene Expression", "Gene", "GEX"]
+#: The keys in `obsm` of the counts that are kept beside the genes, and in `uns` of their names.
+PROTEINS, HASHTAGS = ("protein_counts", "protein_names"), ("hashtag_counts", "hashtag_names")
+
+_SYMBOL_HEADING = re.compile(r"(gene[ _.]?)?symbols?|(gene|feature)[ _.]?names?|_index", re.IGNORECASE)
+_IDENTIFIER = r"\d+|\D*\d{6,}.*"
+_PROBE = r"\w+\|[^|]+\|[0-9a-f]{7}"
+# The makers' words for sample tags, and BioLegend's catalogue numbers of its human and mouse hashtags.
+_HASHTAG = re.compile(
+    r"hash|sample.?tag|multi.?seq|(?<![a-z])(cmo|hto)(?![a-z]{2})|[abc]0(25[1-9]|26[0-5]|30[1-9]|31[0-5])(?!\d)",
+    re.IGNORECASE,
+)
+
+
+def keep_genes(adata: AnnData, genome: str | None, layer: str | None) -> AnnData:
+    """Keep the gene expression of one genome or all, by the types that Cell Ranger gives its features."""
+    kinds = adata.var.get("feature_types", pd.Series(GENE_TYPES[0], adata.var_names))
+    keep = kinds.isin(GENE_TYPES).to_numpy()
+    if not keep.any():
+        raise ValueError(f"it holds no gene expression, only {listed(kinds.unique())}.")
+    if not keep.all():
+        logger.info(f"Not counted as genes: {(~keep).sum()} features of type {listed(kinds[~keep].unique())}.")
+    genomes = adata.var.get("genome", pd.Series(None, adata.var_names))
+    found = list(genomes[keep].dropna().unique())
+    if genome is not None:
+        if genome not in found:
+            raise ValueError(f"it has no genome {genome!r}. `genome` can be: {listed(found)}.")
+        keep = keep & (genomes == genome).to_numpy()
+    elif len(found) > 1:
+        logger.info(f"The genes of {listed(found)} are all used. `genome` chooses one.")
+    genes = adata if keep.all() else adata[:, keep].copy()
+    if (is_antibody := kinds.isin(["Antibody Capture", "ADT"]).to_numpy()).any():
+        attach_antibodies(genes, adata.layers[layer][:, is_antibody], adata.var[is_antibody])
+    return genes
+
+
+def attach_antibodies(adata: AnnData, counts: Any, var: pd.DataFrame) -> None:
+    """Keep antibody counts beside the genes, and apart from them the hashtags, which tell only a cell's sample."""
+    labels = zip(var.index, gene_ids(var), strict=True)
+    is_hashtag = np.array([bool(_HASHTAG.search(f"{name} {identifier}")) for name, identifier in labels], dtype=bool)
+    if is_hashtag.any():
+        logger.info(f"Not counted as proteins: the hashtags {listed(var.index[is_hashtag])}.")
+    for (counts_key, names_key), chosen in ((PROTEINS, ~is_hashtag), (HASHTAGS, is_hashtag)):
+        if chosen.any():  # Not as a DataFrame: h5ad cannot store a column named HLA-A/B/C.
+            adata.obsm[counts_key] = sparse.csr_array(counts)[:, chosen].toarray()
+            adata.uns[names_key] = var.index[chosen].to_numpy(dtype=object)
+
+
+def gene_ids(var: pd.DataFrame) -> pd.Index:
+    """Give the genes' identifiers, or else their names."""
+    return pd.Index(next((var[key] for key in ("gene_ids", "Accession") if key in var), var.index)).astype(str)
+
+
+def without_versions(names: pd.Index) -> pd.Index:
+    """Cut the version from Ensembl ids, which changes from one release of the annotation to the next."""
+    return names.str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True)
+
+
+def name_genes(adata: AnnData, prefer_symbols: bool) -> None:
+    """Name the genes by symbol, as gene sets do, if the file has symbols and its names are identifiers."""
+    var, identifiers = adata.var, adata.var_names
+    if "probe_ids" in var or np.mean(gene_ids(var).str.fullmatch(_PROBE)) > 0.5:
+        raise ValueError("it counts probes, not genes. Pass the feature_bc_matrix that Cell Ranger wrote beside it.")
+    names = without_versions(identifiers)
+    heading = next(filter(_SYMBOL_HEADING.fullmatch, var.columns), None)
+    if heading is not None and (prefer_symbols or np.mean(identifiers.str.fullmatch(_IDENTIFIER)) > 0.5):
+        symbols = var.pop(heading).astype("string").fillna("").to_numpy()
+        names = pd.Index(np.where(symbols == "", names, symbols)).astype(str)
+    if not names.equals(identifiers) and "gene_ids" not in var and heading != "_index":
+        set_column(var, "gene_ids", identifiers)
+    adata.var_names = names
+
+
+def tell_repeated_genes_apart(adata: AnnData) -> None:
+    """Add its identifier to a symbol that several genes share. A running number would differ from file to file."""
+    names, identifiers = adata.var_names, gene_ids(adata.var)
+    repeated = names.duplicated(keep=False) & ~identifiers.duplicated(keep=False)
+    if repeated.any():
+        logger.info(f"{repeated.sum()} genes share their symbol with another, and have their identifier added to it.")
+        adata.var_names = names.where(~repeated, names + "_" + identifiers)

@@ -1,0 +1,97 @@
+"""Read one file, of any format, as cells x genes."""
+
+import logging
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import anndata
+import mudata
+from anndata import AnnData
+
+from scvi_graph.io._columns import listed
+from scvi_graph.io._features import GENE_TYPES, attach_antibodies, keep_genes, name_genes, tell_repeated_genes_apart
+from scvi_graph.io._loom import read_loom
+from scvi_graph.io._matrices import read_h5, read_mtx
+from scvi_graph.io._table import read_table
+
+logger = logging.getLogger(__name__)
+
+SUFFIX = re.compile(r"\.(h5ad|h5mu|h5|loom)$|\.(mtx|csv|tsv|txt|tab)(\.gz)?$", re.IGNORECASE)
+_RNA_NAMES = {"rna", "gex", "gene expression", "gene_expression"}
+_PROTEIN_NAMES = {"protein", "prot", "adt", "antibody capture"}
+
+
+def read_file(
+    path: Path, layer: str | None, use_raw: bool, modality: str | None, genome: str | None, **table_options: Any
+) -> AnnData:
+    """Read the gene expression in a file, whose ending names its format, or in a matrix folder."""
+    path.stat()
+    suffix = SUFFIX.search(path.name.lower())
+    match kind := "mtx" if path.is_dir() else suffix and (suffix[1] or suffix[2]):
+        case "h5ad":
+            adata = anndata.read_h5ad(path)
+        case "h5mu":
+            adata = _read_h5mu(path, modality, layer)
+        case "h5":
+            adata = read_h5(path, genome)
+        case "mtx":
+            adata = read_mtx(path, genome)
+        case "loom":
+            adata = read_loom(path, layer)
+        case None:
+            raise ValueError(
+                "this format is not read. Pass .h5ad, .h5mu, .loom, Cell Ranger's .h5, a matrix folder, or a .csv, "
+                ".tsv or .txt table, which may be gzipped. Unpack archives, and export R objects and workbooks, first."
+            )
+        case _:
+            adata = read_table(path, **table_options)
+    if use_raw:
+        if adata.raw is None:
+            raise ValueError("it has no raw matrix. Leave out `use_raw`.")
+        adata = adata.raw.to_adata()
+        adata.uns.pop("log1p", None)  # It spoke of the matrix that was left behind.
+    if layer is not None and layer not in adata.layers:
+        raise ValueError(f"it has no layer {layer!r}. `layer` can be: {listed(filter(None, adata.layers))}.")
+    name_genes(adata, prefer_symbols=kind not in ("h5ad", "h5mu", "loom"))
+    if kind in ("h5", "mtx") or not set(GENE_TYPES).isdisjoint(adata.var.get("feature_types", ())):
+        adata = keep_genes(adata, genome, layer)
+    tell_repeated_genes_apart(adata)
+    return adata
+
+
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Say which of the inputs an error is about."""
+    try:
+        yield
+    except ValueError as error:
+        reason = re.sub(r"use `adata\.raw\.to_adata\(\)`.*", "pass `use_raw=True`.", str(error))
+        raise ValueError(f"{path}: {reason}") from error
+    except (OSError, EOFError, KeyError, TypeError, zlib.error) as error:
+        reason = "there is no such file." if isinstance(error, FileNotFoundError) else f"it cannot be read ({error})."
+        raise ValueError(f"{path}: {reason}") from error
+
+
+def _read_h5mu(path: Path, modality: str | None, layer: str | None) -> AnnData:
+    """Read the RNA of a MuData, with the cell annotations that all modalities share and any antibody counts."""
+    mdata = mudata.read_h5mu(path)
+    usual = [name for name in mdata.mod if name.lower() in _RNA_NAMES or len(mdata.mod) == 1]
+    name = modality or (usual[0] if len(usual) == 1 else None)
+    if name not in mdata.mod:
+        raise ValueError(f"say with `modality` which of {listed(mdata.mod)} holds the RNA counts.")
+    rna = mdata.mod[name]
+    cells = mdata.obsmap[name].ravel().argsort()[-rna.n_obs :]  # The map counts from 1, with 0 for absent cells.
+    for column, values in mdata.obs.iloc[cells].items():
+        if column not in rna.obs and not column.startswith(f"{name}:"):
+            rna.obs[column] = values.array
+    for other, protein in mdata.mod.items():
+        if other != name and other.lower() in _PROTEIN_NAMES:
+            if (rows := mdata.obsmap[other].ravel()[cells]).all():
+                attach_antibodies(rna, protein.layers.get(layer, protein.X)[rows - 1], protein.var)
+            else:
+                logger.info(f"The modality {other!r} is left out: it lacks {(rows == 0).sum()} of the cells.")
+    return rna

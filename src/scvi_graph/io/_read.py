@@ -1,0 +1,170 @@
+"""From paths to one AnnData of checked counts."""
+
+import logging
+import re
+from collections.abc import Sequence
+from functools import reduce
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+import anndata
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from scvi_graph.data import get_counts
+from scvi_graph.io._columns import add_metadata, listed, rename_unstorable_columns, set_column
+from scvi_graph.io._features import HASHTAGS, PROTEINS
+from scvi_graph.io._formats import SUFFIX, naming_errors, read_file
+
+logger = logging.getLogger(__name__)
+
+INPUT_KEY, INPUT_NUMBER_KEY = "input", "input_number"
+
+# Cell Ranger gives every sample's files the same names.
+_GENERIC_NAME = re.compile(r"(^|[_.-])(outs|matrix|(sample_)?(filtered|raw)_(feature|gene)_bc_matri(x|ces)(_h5)?)$")
+_FEWEST_RAW_DROPLETS = 20_000
+_MOST_COUNTS_IN_EMPTY_DROPLET = 10
+
+
+def read(
+    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    *more_paths: str | PathLike[str],
+    layer: str | None = None,
+    use_raw: bool = False,
+    modality: str | None = None,
+    genome: str | None = None,
+    genes_in: Literal["rows", "columns"] | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    min_counts: float | None = None,
+    metadata: str | PathLike[str] | None = None,
+    batch_key: str | None = None,
+    label_key: str | None = None,
+) -> AnnData:
+    """Read and check raw counts, in :ref:`any format of the command line <inputs>`, as cells x genes.
+
+    Parameters
+    ----------
+    path, more_paths
+        Files or matrix folders, or a list of them. Several are stacked in order, with the genes that all of them
+        have. `obs["input"]` then names each cell's input, and `obs["input_number"]` numbers it: use that as the
+        batch of a model, so that your files' names are not saved in it.
+    layer, use_raw
+        The layer that holds the counts, or that they are in `raw`.
+    modality, genome
+        The modality of an h5mu file that holds the RNA, and the one genome of Cell Ranger's output to keep.
+    genes_in, decimal
+        Where a table has its genes, and its decimal mark. They are needed only if the table does not show it.
+    min_counts
+        Drop the cells with fewer counts.
+    metadata
+        A table of more columns for `obs`, with the cells' names in its first column.
+    batch_key, label_key
+        Columns that the cells must have, and that are never taken for genes. `"input"` is added if it is missing.
+    """
+    if genes_in not in (None, "rows", "columns") or decimal not in (None, "point", "comma"):
+        raise ValueError("`genes_in` can be 'rows' or 'columns', and `decimal` can be 'point' or 'comma'.")
+    paths = [Path(one) for one in (*([path] if isinstance(path, str | PathLike) else path), *more_paths)]
+    parts, keys = {}, (batch_key, label_key)
+    for name, file in zip(name_inputs(paths), paths, strict=True):
+        with naming_errors(file):
+            part = read_file(file, layer, use_raw, modality, genome, genes_in=genes_in, decimal=decimal, keys=keys)
+            parts[name] = _keep_cells(part, layer, min_counts, file)
+        logger.debug(f"Read {parts[name].n_obs:,} cells x {part.n_vars:,} genes from {file}.")
+    adata = _stack(parts, layer) if len(parts) > 1 else parts[name]
+    if metadata is not None:
+        with naming_errors(Path(metadata)):
+            add_metadata(adata.obs, Path(metadata))
+    if len(parts) > 1 or (batch_key == INPUT_KEY and INPUT_KEY not in adata.obs):
+        origins = pd.Categorical(list(parts), list(parts)).repeat([part.n_obs for part in parts.values()])
+        set_column(adata.obs, INPUT_KEY, origins)
+    if len(parts) > 1 or batch_key == INPUT_KEY:
+        set_column(adata.obs, INPUT_NUMBER_KEY, pd.factorize(adata.obs[INPUT_KEY])[0] + 1)
+    for frame in (adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])):
+        rename_unstorable_columns(frame)
+    _check_keys(adata.obs, batch_key, label_key)
+    return adata
+
+
+def name_inputs(paths: Sequence[Path]) -> list[str]:
+    """Name each input by the shortest end of its path that tells it from the others."""
+    if len({path.resolve() for path in paths}) < max(len(paths), 1):
+        raise ValueError("The same input is given twice." if paths else "The list of inputs is empty.")
+    steps = [_telling_steps(path.absolute()) for path in paths]
+    for depth in range(1, max(map(len, steps)) + 1):
+        names = ["/".join(path[-depth:]) for path in steps]
+        if len(set(names)) == len(names):
+            return names
+    return [str(path) for path in paths]
+
+
+def _telling_steps(path: Path) -> list[str]:
+    steps = (_GENERIC_NAME.sub("", step) for step in (*path.parent.parts[1:], SUFFIX.sub("", path.name)))
+    return [step for step in steps if step] or [path.name]
+
+
+def _keep_cells(adata: AnnData, layer: str | None, min_counts: float | None, path: Path) -> AnnData:
+    totals = get_counts(adata, layer).totals
+    is_raw = len(totals) >= _FEWEST_RAW_DROPLETS and np.median(totals) <= _MOST_COUNTS_IN_EMPTY_DROPLET
+    if is_raw and min_counts is None:
+        raise ValueError(
+            f"most of its {len(totals):,} barcodes are empty droplets. Pass Cell Ranger's filtered matrix, "
+            "or `min_counts=500` to drop them, or `min_counts=0` to keep them."
+        )
+    if (keep := totals >= (min_counts or 0)).all():
+        return adata
+    if not keep.any():
+        raise ValueError(f"no cell reaches `min_counts={min_counts}`; the most is {totals.max():g}.")
+    logger.info(f"{path.name}: {(~keep).sum():,} cells with under {min_counts:g} counts are dropped.")
+    return adata[keep].copy()
+
+
+def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
+    columns, first = _shared_genes(parts), next(iter(parts.values()))
+    matrices = [sparse.csr_matrix(part.layers[layer]) for part in parts.values()]
+    counts = sparse.vstack([matrix[:, genes] for matrix, genes in zip(matrices, columns, strict=True)], format="csr")
+    obs = anndata.concat([AnnData(obs=part.obs) for part in parts.values()], join="outer").obs
+    for name in obs.select_dtypes(include="object", exclude="string"):  # Types that differ by input cannot be written.
+        obs[name] = pd.Categorical(obs[name].map(str, na_action="ignore"))
+    if not obs.index.is_unique:
+        obs.index = pd.Index([f"{cell}_{name}" for name, part in parts.items() for cell in part.obs_names])
+    adata = AnnData(counts, obs, first.var.iloc[columns[0]].copy())
+    adata.layers[layer] = counts
+    for counts_key, names_key in (PROTEINS, HASHTAGS):
+        panel, *others = {tuple(part.uns.get(names_key, ())) for part in parts.values()}
+        if others:
+            logger.info(f"{counts_key!r} is left out: the inputs do not have the same antibodies.")
+        elif panel:
+            adata.obsm[counts_key] = np.vstack([part.obsm[counts_key] for part in parts.values()])
+            adata.uns[names_key] = np.array(panel, dtype=object)
+    return adata
+
+
+def _shared_genes(parts: dict[str, AnnData]) -> list[np.ndarray]:
+    """Give, for each input, the positions of the genes that all inputs have."""
+    lists = [part.var_names for part in parts.values()]
+    if all(genes.equals(lists[0]) for genes in lists):
+        return [np.arange(len(genes)) for genes in lists]
+    # A repeated name does not say which gene is which.
+    shared = reduce(lambda a, b: a[a.isin(b)], (genes.drop_duplicates(keep=False) for genes in lists))
+    if len(shared) < min(map(len, lists)) / 2:
+        examples = "; ".join(f"{name} has {listed(part.var_names, 2)}" for name, part in parts.items())
+        raise ValueError(
+            f"The inputs share only {len(shared)} genes ({examples}). "
+            "They must be of one species, and all use symbols or all use Ensembl ids."
+        )
+    logger.info(f"Of {len(set().union(*lists)):,} gene names, the {len(shared):,} that each input has once are used.")
+    return [genes.get_indexer_for(shared) for genes in lists]
+
+
+def _check_keys(obs: pd.DataFrame, batch_key: str | None, label_key: str | None) -> None:
+    for argument, key in (("batch_key", batch_key), ("label_key", label_key)):
+        if key is not None and key not in obs:
+            raise ValueError(
+                f"`{argument}` {key!r} is not a column about the cells; they have: {listed(obs, 30)}. "
+                "`metadata` adds columns from a table."
+            )
+    if batch_key is not None and (n_missing := obs[batch_key].isna().sum()):
+        raise ValueError(f"`batch_key` {batch_key!r} is missing for {n_missing:,} cells. Each cell needs a batch.")
