@@ -276,3 +276,10 @@ def test_kallisto_and_parse_have_cells_in_rows_even_if_the_matrix_is_square(tmp_
     pd.DataFrame({"bc_wells": CELLS, "sample": list("aab")}).to_csv(parse / "cell_metadata.csv", index=False)
     assert contents(read(parse)) == (CELLS, GENES[:3], counts.tolist())
     assert read(parse).obs["sample"].tolist() == list("aab")
+
+
+def test_metadata_as_spreadsheets_save_it(tmp_path):
+    path, table = saved(cells(), tmp_path / "cells.h5ad"), tmp_path / "about.csv"
+    table.write_text("type;reads;cell\nT cell;1.200;AAAC-1\nT\xa0cell;800;AAAG-1\nB;35.000;AAAT-1\n", encoding="utf-8")
+    obs = read(path, metadata=table).obs
+    assert obs.to_dict("list") == {"type": ["T cell", "T cell", "B"], "reads": ["1.200", "800", "35.000"]}

@@ -19,6 +19,7 @@ from scvi_graph.utils.h5ad import write_h5
 
 source, target = sys.argv[1:]
 data = mudata.read_h5mu(source)
+data["rna"].obsm["large"] = data["rna"].X.toarray().repeat(2, axis=1)
 for part in (data, data["rna"]):
     for options in ({}, {"compression": "gzip"}):
         resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))

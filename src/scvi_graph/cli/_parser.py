@@ -52,7 +52,7 @@ def _add_inputs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("about the cells").add_argument
     add("--batch-key", metavar="COLUMN", help="the batches to correct for (default: one for each input)")
     add("--label-key", metavar="COLUMN", help="known cell types, used only to score the clusters")
-    add("--metadata", type=Path, metavar="TABLE", help="more columns about the cells, named in its first column")
+    add("--metadata", type=Path, metavar="TABLE", help="more columns about the cells, matched by their names")
     add("--min-counts", type=_whole_number(0), metavar="N", help="drop cells with fewer counts (default: keep all)")
     reading = parser.add_argument_group("finding the counts")
     source = reading.add_mutually_exclusive_group()

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from scvi_graph.io._grid import open_grid
+from scvi_graph.io._numbers import COULD_BE_THOUSANDS
 
 logger = logging.getLogger(__name__)
 
@@ -37,30 +38,32 @@ def to_frame(names: Iterable[str], columns: Iterable[tuple[str, Iterable[str]]])
     """Make text into numbers if nothing is lost by it, and else into categories. ``NA`` is a name, and not missing."""
     frame = pd.DataFrame(index=pd.Index([name.strip() for name in names]))
     for heading, texts in columns:
-        column = pd.Series([text.strip() or None for text in texts], dtype=object)
-        numbers = pd.to_numeric(column, errors="coerce")
-        is_numeric = numbers.nunique() == column.nunique() and not column.str.match(r"0\d", na=False).any()
-        set_column(frame, heading or "unnamed", numbers if is_numeric else pd.Categorical(column))
+        column = pd.Series([text.replace("\N{NO-BREAK SPACE}", " ").strip() or None for text in texts], dtype=object)
+        numbers, pointed = pd.to_numeric(column, errors="coerce"), column[column.str.contains(r"\.", na=False)]
+        is_unclear = len(pointed) and all(map(COULD_BE_THOUSANDS.fullmatch, pointed))
+        loses_nothing = numbers.nunique() == column.nunique() and not column.str.match(r"0\d", na=False).any()
+        set_column(frame, heading or "unnamed", numbers if loses_nothing and not is_unclear else pd.Categorical(column))
     return frame
 
 
-def read_columns(path: Path) -> pd.DataFrame:
-    """Read a table about the cells or genes that its first column names."""
+def read_columns(path: Path, names: Iterable[str] = ()) -> pd.DataFrame:
+    """Read a table about cells or genes. Its index is the column with the most of `names`, or else the first."""
     with open_grid(path) as (header, rows):
-        names, *columns = zip(*(row.fields for row in rows), strict=True)
-    return to_frame(names, zip(header.fields[1:], columns, strict=True))
+        columns = list(zip(header.fields, zip(*(row.fields for row in rows), strict=True), strict=True))
+    known = set(names)
+    _, index = columns.pop(np.argmax([len(known.intersection(map(str.strip, texts))) for _, texts in columns]))
+    return to_frame(index, columns)
 
 
 def add_metadata(obs: pd.DataFrame, path: Path) -> None:
     """Add the columns of a table, which GEO and R workflows keep apart from the counts."""
-    table = read_columns(path)
+    table = read_columns(path, obs.index)
+    n_missing = (~obs.index.isin(table.index)).sum()
+    if n_missing == len(obs):
+        raise ValueError(f"it names none of the cells ({listed(obs.index, 2)}), but {listed(table.index, 2)}.")
     for index, place in ((table.index, "this table"), (obs.index, "the counts")):
         if not index.is_unique:
             raise ValueError(f"cells cannot be matched: {listed(index[index.duplicated()], 3)} repeat in {place}.")
-    n_missing = (~obs.index.isin(table.index)).sum()
-    if n_missing == len(obs):
-        names = listed(table.index, 2)
-        raise ValueError(f"its first column ({names}) names none of the cells ({listed(obs.index, 2)}).")
     if n_missing:
         logger.info(f"{path.name} says nothing of {n_missing} of the {len(obs)} cells.")
     for heading, column in table.reindex(obs.index).items():

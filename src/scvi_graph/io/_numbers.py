@@ -9,7 +9,7 @@ from scvi_graph.io._grid import Row
 
 _NUMBER = re.compile(r"[-+]?[\d.,][\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
 _NOT_A_VALUE = re.compile(r"|n/?a|nan|null|none|-?inf(inity)?|-|#.*", re.IGNORECASE)
-_COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+COULD_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _THOUSANDS_MARK = {"point": re.compile(r"[,\s](?=\d{3}\b)"), "comma": re.compile(r"[.\s](?=\d{3}\b)")}
 
 
@@ -43,7 +43,7 @@ class NumberParser:
             raise ValueError(self._explain(row, columns[valid.argmin()]))
         if not self._point_is_decimal and "." in "".join(texts):
             pointed = [column for column in columns if "." in fields[column]]
-            self._point_is_decimal = not all(_COULD_BE_THOUSANDS.fullmatch(fields[at].strip()) for at in pointed)
+            self._point_is_decimal = not all(COULD_BE_THOUSANDS.fullmatch(fields[at].strip()) for at in pointed)
             self.doubt = None if self._point_is_decimal else self.doubt or self._explain(row, pointed[0])
         return values[values != 0], np.array(columns, dtype=np.int32)[values != 0]
 

@@ -60,7 +60,7 @@ def read(
     min_counts
         Drop the cells with fewer counts.
     metadata
-        A table of more columns for `obs`, with the cells' names in its first column.
+        A table of more columns for `obs`, with the cells' names in one of its columns.
     batch_key, label_key
         Columns that the cells must have, and that are never taken for genes. `"input"` is added if it is missing.
     """

@@ -19,11 +19,18 @@ def write_h5(data: AnnData | MuData, path: str | PathLike[str], **options: Any) 
     """Write `data` as its `write` method does, with its options. A backed object stays bound to its own file."""
     if isinstance(data, AnnData) and data.isbacked:
         data = data.to_memory()
-    with anndata.settings.override(allow_write_nullable_strings=True):  # pandas 2 does not imply it.
-        if options.keys() - {"compression", "compression_opts"}:
-            data.write(path, **options)  # Only the libraries' own writers know the other options.
-        else:
-            _write_through(data, path, options)
+    try:
+        with anndata.settings.override(allow_write_nullable_strings=True):  # pandas 2 does not imply it.
+            if options.keys() - {"compression", "compression_opts"}:
+                data.write(path, **options)  # Only the libraries' own writers know the other options.
+            else:
+                _write_through(data, path, options)
+    except Exception as error:
+        # Closing the file fails as well, which hides the cause.
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, OSError):
+            cause = cause.__context__
+        raise (cause or error) from None
 
 
 def _write_through(data: AnnData | MuData, path: str | PathLike[str], options: dict[str, Any]) -> None:
