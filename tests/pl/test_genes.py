@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from matplotlib import colormaps, pyplot
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from scvi_graph import tl
 from scvi_graph.pl._genes import marker_dotplot, marker_heatmap, marker_violin
@@ -27,25 +29,34 @@ def ax():
 def test_markers_are_drawn_on_the_given_axes_with_their_names_as_text(cells, ax, plot):
     assert plot(cells, tl.markers(cells), n_genes=1, ax=ax) is ax.figure
     ax.figure.draw_without_rendering()
-    labels = {label.get_text() for label in ax.get_xticklabels() + ax.get_yticklabels()}
-    assert labels == {"\\$\\x\\$", "NA", "\\$\\y\\$", "b"}
+    labels = {label.get_text() for label in ax.figure.findobj(Text)}
+    assert labels >= {"\\$\\x\\$", "NA", "\\$\\y\\$", "b"}
 
 
 def test_dots_show_shares_and_relative_means(cells, ax):
     marker_dotplot(cells, GENES, ax=ax)
-    (dots,) = ax.collections
-    np.testing.assert_allclose(dots.get_sizes() / dots.get_sizes().max(), [0.75, 0, 0, 1, 0, 1, 0, 1])
+    (dots,) = ax.figure.axes[1].collections
+    shares = np.array([0.75, 0, 0, 1, 0, 1, 0, 1])
+    np.testing.assert_allclose(dots.get_sizes() / dots.get_sizes().max(), shares**1.5)  # scanpy's scale of sizes
     other = np.log1p([1000, 1000, 1000, 10000]).mean() / np.log1p(5000)
-    np.testing.assert_allclose(dots.get_array(), [1, 0, 0, other, 0, 1, 0, 1], rtol=1e-5)
+    np.testing.assert_allclose(dots.get_facecolors(), colormaps["Reds"]([1, 0, 0, other, 0, 1, 0, 1]))
 
 
 def test_violins_sit_high_where_the_gene_is_expressed(cells, ax):
     marker_violin(cells, ["NA", "silent"], ax=ax)
-    rows = [0, 0, 1, 1]
-    heights = [
-        row - violin.get_paths()[0].vertices[:, 1].mean() for row, violin in zip(rows, ax.collections, strict=True)
-    ]
-    assert list(np.sign(heights)) == [-1, -1, 1, -1]
+    rows = ax.figure.axes[2:4]
+    assert [[line.get_ydata()[0] for line in row.lines] for row in rows] == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+def test_axes_outside_any_grid_and_new_figures_hold_the_whole_plot(cells, plot):
+    figure = Figure()
+    assert plot(cells, GENES, ax=figure.add_axes((0.5, 0.5, 0.4, 0.4))) is figure
+    assert all(min(panel.get_position().p0) >= 0.499 for panel in figure.axes)
+    figure = plot(cells, GENES)
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
+    pyplot.close(figure)
 
 
 def test_heatmap_gives_every_group_the_same_width(cells, ax):

@@ -12,7 +12,7 @@ needs_liana = pytest.mark.skipif(find_spec("liana") is None, reason="needs the e
 
 def test_the_missing_extra_is_named(cells, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    with pytest.raises(ImportError, match=r"pip install .*\[communication\]"):
+    with pytest.raises(ImportError, match=r"uv pip install .*\[communication\]"):
         tl.communication(cells)
 
 

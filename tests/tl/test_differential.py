@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from scvi_graph import tl
+from scvi_graph import datasets, tl
 
 CALL = "is_de_fdr_0.05"
 
@@ -55,6 +55,36 @@ def test_batches_are_not_taken_for_a_difference(cells):
     assert pooled.loc[shifted, CALL].all()
     assert not within[CALL].any()
     assert within.loc[shifted, "lfc_mean"].abs().mean() < 0.4 < 2 < pooled.loc[shifted, "lfc_mean"].mean()
+
+
+@pytest.mark.parametrize("batch_key", [None, "batch"])
+def test_depth_is_not_taken_for_a_difference(batch_key):
+    cells = datasets.simulate(600, 1000, 1, n_batches=2)
+    shallow = np.arange(600) % 2 == 0
+    kept = np.where(shallow[:, None], 0.3, np.ones(1000))
+    changed = np.asarray(cells.X.sum(axis=0)).ravel().argsort()[-200:-190]
+    kept[np.ix_(shallow, changed)] = 0.075
+    cells.X = np.random.default_rng(0).binomial(cells.X.toarray().astype(int), kept)
+    result = tl.differential_expression(cells, idx1=shallow, batch_key=batch_key)
+    assert set(result.index[:10]) == set(cells.var_names[changed])
+    assert 10 <= result[CALL].sum() <= 12
+
+
+def test_with_unequal_depth_a_score_is_the_lesser_of_the_two_tests(cells):
+    first = (cells.obs["cluster"] == "a").to_numpy()
+    cells.X[first] *= 3
+    inside, outside = (1e4 * side[:, :-1] / side.sum(1, keepdims=True) for side in (cells.X[first], cells.X[~first]))
+    pooled = np.vstack([inside, outside]).mean(axis=0)
+    errors = [
+        np.maximum(side.var(axis=0), pooled * np.mean(1e4 / cells.X[mask].sum(axis=1))) / len(side)
+        for side, mask in ((inside, first), (outside, ~first))
+    ]
+    welch = (inside.mean(axis=0) - outside.mean(axis=0)) / np.sqrt(sum(errors))
+    ranks = stats.mannwhitneyu(inside, outside, use_continuity=False)
+    wilcoxon = stats.norm.isf(ranks.pvalue / 2) * np.sign(ranks.statistic - len(inside) * len(outside) / 2)
+    expected = np.median([welch, wilcoxon, np.zeros(199)], axis=0)
+    scores = tl.differential_expression(cells, idx1=first).loc[cells.var_names[:-1], "score"]
+    np.testing.assert_allclose(scores, expected, atol=0.02)
 
 
 @pytest.mark.parametrize(

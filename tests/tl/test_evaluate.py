@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from scvi_graph import tl
-from scvi_graph.tl._metrics import batch_mixing, matched_f1
+from scvi_graph.tl._evaluate import batch_mixing, matched_f1
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_one_cluster_and_an_empty_cell_leave_the_other_scores_intact(scored):
     [
         ({}, "nothing to score"),
         ({"label_key": "type", "metrics": ["mixing"]}, "needs use_rep and batch_key"),
-        ({"label_key": "type", "metrics": ["auc"]}, "Unknown metric"),
+        ({"label_key": "type", "metrics": ["auc"]}, "metrics cannot be"),
         ({"label_key": "absent"}, "no column 'absent'"),
         ({"label_key": "gaps"}, "missing for 239 cells"),
         ({"use_rep": "absent"}, "no entry 'absent'"),

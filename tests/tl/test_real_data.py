@@ -68,13 +68,27 @@ def test_the_usual_markers_are_among_the_ranked_genes(model_class, pbmc_model, r
     assert set(model.rank_genes(200).index) >= USUAL_MARKERS
 
 
-def test_sorted_cells_name_the_main_types(pbmc, read):
-    names = tl.annotate(pbmc, read("zheng_pbmc_facs")).set_index("group")
-    expected = {"B": "CD19+ B", "NK": "CD56+ NK", "CD14+ Mono": "CD14+ Monocyte", "Memory CD4 T": "CD4+"}
-    for cell_type, name in expected.items():
-        assert names.loc[pbmc.uns["cluster_of"][cell_type], "cell_type"].startswith(name)
-    # Effector CD8 T cells share about as many markers with the reference's NK cells as with its CD8 T cells.
-    assert names.loc[pbmc.uns["cluster_of"]["CD8 T"], ["cell_type", "runner_up"]].str.startswith("CD8+").any()
+def test_sorted_cells_name_the_main_types(read):
+    names = tl.annotate(read("pbmc3k_seurat"), read("zheng_pbmc_facs"), "cell_type").set_index("group")["cell_type"]
+    assert names[["B", "NK", "CD14+ Mono", "CD8 T", "Memory CD4 T", "Naive CD4 T", "Platelet"]].tolist() == [
+        "CD19+ B",
+        "CD56+ NK",
+        "CD14+ Monocyte",
+        "CD8+ Cytotoxic T",
+        "CD4+/CD45RO+ Memory",
+        "CD4+/CD45RA+/CD25- Naive T",
+        "unknown",
+    ]
+
+
+@pytest.mark.parametrize("length", [3, 96])
+def test_three_specific_genes_in_a_list_name_the_islet_cells(read, length):
+    cells, rng = read("baron_mouse"), np.random.default_rng(0)
+    expressed = tl.expressed_genes(cells, "cell_type", min_pct=0.05)
+    specific = {"beta": ["Ins1", "Iapp", "Mafa"], "alpha": ["Gcg", "Arx", "Irx2"], "delta": ["Sst", "Hhex", "Rbp4"]}
+    reference = {name: [*genes, *rng.choice(expressed, length - 3)] for name, genes in specific.items()}
+    names = tl.annotate(cells, reference, "cell_type").set_index("group")["cell_type"]
+    assert names[[*specific, "macrophage"]].tolist() == [*specific, "unknown"]
 
 
 def test_differential_expression_finds_known_markers(read):

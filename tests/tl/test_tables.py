@@ -76,5 +76,32 @@ def test_numbers_are_read_or_refused_but_never_lost_silently(tmp_path):
     with pytest.raises(ValueError, match=r"Row 2 .* '0,9'"):
         read_columns(path, "links", *NETWORK)
     path.write_text("gene1,gene2,strength\nA,B,0.2\n")
-    with pytest.warns(UserWarning, match="every row has score 1"):
+    with pytest.warns(UserWarning, match="Every row has score 1"):
         assert list(read_columns(path, "links", *NETWORK)["score"]) == [1]
+
+
+CELLMARKER_2 = """species\ttissue_type\tcell_type\tcell_name\tmarker\tSymbol
+Human\tBlood\tNormal cell\tT cell\tCD3\tCD3E
+Human\tLung\tCancer cell\tT cell\tCD3 epsilon\tCD3E
+Human\tBlood\tNormal cell\tT cell\tCD45RA\t
+Human\tBlood\tNormal cell\tT cell\tCD2\tCD2
+Human\tPancreas\tNormal cell\tBeta cell\tInsulin\tINS
+"""
+CELLMARKER_1 = """speciesType\tcellType\tcellName\tcellMarker\tgeneSymbol
+Human\tNormal cell\tT cell\tCD3, CD2\t[CD3E], CD2
+Human\tNormal cell\tBeta cell\tInsulin\tINS
+"""
+
+
+@pytest.mark.parametrize("text", [CELLMARKER_1, CELLMARKER_2])
+def test_cellmarkers_tables_give_the_types(tmp_path, text):
+    (path := tmp_path / "markers.txt").write_text(text)
+    for table in (path, pd.read_table(path)):
+        assert tl.read_gene_sets(table) == {"T cell": ["CD3E", "CD2"], "Beta cell": ["INS"]}
+
+
+def test_a_constant_type_beside_a_column_of_types_is_a_question():
+    table = pd.DataFrame({"cell_type": "Normal cell", "population": ["T", "T", "B"], "gene": ["CD3E", "CD2", "CD19"]})
+    with pytest.raises(ValueError, match=r"is it in \['population'\]"):
+        tl.read_gene_sets(table)
+    assert tl.read_gene_sets(table[:2]) == {"Normal cell": ["CD3E", "CD2"]}

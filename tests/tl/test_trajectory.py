@@ -5,7 +5,7 @@ import scanpy as sc
 from anndata import AnnData
 
 from scvi_graph import tl
-from scvi_graph.tl import _pseudotime
+from scvi_graph.tl import _trajectory
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_pseudotime_recovers_the_order(path, space):
 
 def test_pseudotime_matches_scanpy_from_a_named_cell(path):
     times = tl.pseudotime(path, "c5", None, use_rep="latent")
-    sc.pp.neighbors(path, 30, use_rep="latent", method="gauss")
+    sc.pp.neighbors(path, 30, use="obsm.latent", method="gauss")
     sc.tl.diffmap(path, 10)
     path.uns["iroot"] = 5
     sc.tl.dpt(path)
@@ -41,7 +41,7 @@ def test_pseudotime_matches_scanpy_from_a_named_cell(path):
 
 def test_a_sampled_map_gives_nearly_the_whole_maps_times(path, monkeypatch):
     whole = tl.pseudotime(path, "c5", None, use_rep="latent")
-    monkeypatch.setattr(_pseudotime, "_MAX_MAPPED_CELLS", 110)
+    monkeypatch.setattr(_trajectory, "_MAX_MAPPED_CELLS", 110)
     sampled = tl.pseudotime(path, "c5", None, use_rep="latent", n_neighbors=22)
     assert sampled["c5"] == 0
     assert sampled.corr(whole) > 0.98
@@ -49,7 +49,7 @@ def test_a_sampled_map_gives_nearly_the_whole_maps_times(path, monkeypatch):
 
 @pytest.mark.parametrize("n_mapped", [120, 150])
 def test_an_island_gets_no_time(path, monkeypatch, n_mapped):
-    monkeypatch.setattr(_pseudotime, "_MAX_MAPPED_CELLS", n_mapped)
+    monkeypatch.setattr(_trajectory, "_MAX_MAPPED_CELLS", n_mapped)
     island = (path.obs["cluster"] == 2).to_numpy()
     path.obsm["latent"][island] += 100
     with pytest.warns(UserWarning, match=f"{island.sum()} cells are not linked"):

@@ -3,8 +3,6 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-__all__ = ["pbmc"]
-
 _SCANPY_TARGET_SUM = 1e4
 
 
@@ -17,7 +15,7 @@ def pbmc() -> AnnData:
 
     Returns
     -------
-    Raw counts in ``X`` (float32, CSR) and the ten published labels in ``obs["cell_type"]``.
+    Raw counts in `X` (float32, CSR) and the ten published labels in `obs["cell_type"]`.
     """
     from scanpy.datasets import pbmc68k_reduced  # Seconds to import, and `simulate` does without.
 

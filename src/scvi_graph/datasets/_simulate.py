@@ -3,8 +3,6 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse, special, stats
 
-__all__ = ["simulate"]
-
 _GENE_MEAN_SHAPE = 0.6  # Splatter's default: most genes are weak and a few take most of the reads.
 _GAMMA_SHAPE = 6.0  # A biological coefficient of variation of 0.4.
 _LOG_STEP = 0.04
@@ -65,8 +63,8 @@ def simulate(
 
     Returns
     -------
-    Counts in ``X`` (float32, CSR), with the categorical columns ``obs["cell_type"]`` (``"type_0"``, ...) and
-    ``obs["batch"]`` (``"batch_0"``, ...).
+    Counts in `X` (float32, CSR), with the categorical columns `obs["cell_type"]` (`"type_0"`, ...) and
+    `obs["batch"]` (`"batch_0"`, ...).
     """
     requirements = {
         "`n_genes` must be at least 1": n_genes >= 1,
@@ -123,7 +121,7 @@ def _assign_types(n_cells: int, n_types: int, rare_fraction: float | None) -> np
 def _draw_counts(
     log_shares: np.ndarray, groups: np.ndarray, log_depths: np.ndarray, dropout: float, rng: np.random.Generator
 ) -> sparse.csr_matrix:
-    """Draw counts with mean ``exp(log_shares[group] + log_depth)``.
+    """Draw counts with mean `exp(log_shares[group] + log_depth)`.
 
     A gamma and a Poisson draw for every entry would take over a minute for a million cells. Log means are rounded
     to a fine grid instead, where a draw is one look-up at a random place in a table of quantiles.

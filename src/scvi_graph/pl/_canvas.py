@@ -1,6 +1,7 @@
 """Axes, colours and legends, alike in every plot."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, colors, pyplot
@@ -8,22 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-__all__ = [
-    "INK",
-    "MISSING",
-    "add_legend",
-    "get_axes",
-    "get_panels",
-    "get_row_axes",
-    "legend_width",
-    "literal",
-    "literals",
-    "palette",
-    "text_width",
-]
-
 INK = "#35618f"
-MISSING = "#d9d9d9"
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "handletextpad": 0.2, "columnspacing": 0.6}
 
 _LEGEND_ROWS = 18
 _MOST_LEGEND_ENTRIES = 3 * _LEGEND_ROWS
@@ -87,21 +74,9 @@ def add_legend(ax: Axes, names: Sequence[object], shades: np.ndarray, title: str
     """List categories to the right of the axes, unless they are too many to tell apart."""
     if not 0 < len(names) <= _MOST_LEGEND_ENTRIES:
         return
-    legend = ax.legend(
-        [Line2D([], [], marker="o", linestyle="", color=shade) for shade in shades],
-        [""] * len(names),
-        title=None if title is None else literal(title),
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        ncols=-(-len(names) // _LEGEND_ROWS),
-        frameon=False,
-        fontsize="small",
-        handletextpad=0.2,
-        columnspacing=0.6,
-    )
-    # Set afterwards, because older matplotlib drops labels that start with an underscore.
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set_text(literal(name))
+    dots = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in shades]
+    n_columns, title = -(-len(names) // _LEGEND_ROWS), title and literal(title)
+    ax.legend(dots, literals(names), title=title, ncols=n_columns, loc="center left", bbox_to_anchor=(1, 0.5), **LEGEND)
 
 
 def get_row_axes(ax: Axes | None, names: Sequence[object], width: float, min_rows: int = 3) -> tuple[Figure, Axes]:

@@ -8,27 +8,21 @@ from matplotlib.ticker import MaxNLocator
 from scipy.cluster import hierarchy
 
 from scvi_graph.pl._canvas import INK, get_axes, get_row_axes, literal, literals, palette
-
-__all__ = ["cluster_levels", "cluster_tree", "stability"]
+from scvi_graph.tl._docs import with_shared_parameters
 
 _WARNINGS = {"follows_batch": "follows batch", "follows_depth": "follows depth"}
 
 
+@with_shared_parameters
 def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     """Draw the tree that joins the clusters, most alike first.
 
     Parameters
     ----------
     tree
-        ``model.cluster_tree()``.
+        `model.cluster_tree()`.
     summary
-        ``model.cluster_summary()``, which names the leaves and gives their sizes.
-    ax
-        Axes to draw on; a new figure by default.
-
-    Returns
-    -------
-    The figure.
+        `model.cluster_summary()`, which names the leaves and gives their sizes.
     """
     if len(tree) != len(summary) - 1:
         raise ValueError(f"The tree joins {len(tree) + 1} clusters, but the summary lists {len(summary)}.")
@@ -49,19 +43,14 @@ def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = N
     return figure
 
 
+@with_shared_parameters
 def stability(summary: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     """Draw each cluster's stability, and mark the clusters that follow batch or sequencing depth.
 
     Parameters
     ----------
     summary
-        ``model.cluster_summary()``.
-    ax
-        Axes to draw on; a new figure by default.
-
-    Returns
-    -------
-    The figure.
+        `model.cluster_summary()`.
     """
     figure, ax = get_row_axes(ax, summary.index, width=4.5)
     values = summary["stability"].to_numpy(dtype=float)
@@ -74,19 +63,14 @@ def stability(summary: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
+@with_shared_parameters
 def cluster_levels(levels: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
     """Draw how well the clusters separate at each number of clusters, and mark the number chosen.
 
     Parameters
     ----------
     levels
-        ``model.cluster_levels()``.
-    ax
-        Axes to draw on; a new figure by default.
-
-    Returns
-    -------
-    The figure.
+        `model.cluster_levels()`.
     """
     figure, ax = get_axes(ax, (4.5, 3))
     ax.plot(levels.index, levels["separation"].to_numpy(dtype=float), marker="o", markersize=4, color=INK)

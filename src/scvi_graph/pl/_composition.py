@@ -6,15 +6,16 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from scvi_graph.pl._canvas import add_legend, get_row_axes, legend_width, literal, literals, palette, text_width
-from scvi_graph.tl._annotations import get_groups
-
-__all__ = ["MOST_LABELS", "agreement", "batch_composition"]
+from scvi_graph.pl._canvas import add_legend, get_row_axes, legend_width, literal, literals, palette
+from scvi_graph.pl._grids import draw_matrix
+from scvi_graph.tl._arguments import get_groups
+from scvi_graph.tl._docs import with_shared_parameters
 
 MOST_LABELS = 200
 _MOST_NUMBERED_SQUARES = 900
 
 
+@with_shared_parameters
 def agreement(adata: AnnData, label_key: str, cluster_key: str = "cluster", *, ax: Axes | None = None) -> Figure:
     """Draw how the cells of each known label spread over the clusters.
 
@@ -23,60 +24,31 @@ def agreement(adata: AnnData, label_key: str, cluster_key: str = "cluster", *, a
 
     Parameters
     ----------
-    adata
-        Cells with their clusters and labels.
     label_key
-        Column of ``obs`` with the known labels.
-    cluster_key
-        Column of ``obs`` with the clusters.
-    ax
-        Axes to draw on; a new figure by default.
-
-    Returns
-    -------
-    The figure.
+        Column of `obs` with the known labels.
     """
     table = _cross_tabulate(adata, label_key, cluster_key)
     if len(table) > MOST_LABELS:
         raise ValueError(f"{label_key!r} has {len(table)} different values. Name a column of cell types.")
     table = table.iloc[np.argsort(table.to_numpy().argmax(axis=1), kind="stable")]
     counts = table.to_numpy()
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    column_width = max(0.32, 0.09 * len(str(counts.max())))
-    figure, ax = get_row_axes(ax, table.index, width=1.6 + column_width * max(table.shape[1], 3))
-    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    shares = table.div(table.sum(axis=1), axis=0)
+    step = max(0.32, 0.09 * len(str(counts.max())))
+    figure, ax = draw_matrix(ax, shares, step, "share of the label", cmap="Blues", vmax=1)
     if counts.size <= _MOST_NUMBERED_SQUARES:
         for row, column in np.argwhere(counts).tolist():
-            ink = "white" if shares[row, column] > 0.55 else "black"
+            ink = "white" if shares.iat[row, column] > 0.55 else "black"
             ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=ink, fontsize="x-small")
-    ax.set_xticks(range(table.shape[1]), literals(table.columns), rotation=90 * (text_width(table.columns) > 0.3))
-    ax.set_yticks(range(len(table)), literals(table.index))
-    ax.set(xlabel=literal(cluster_key), ylabel=literal(label_key))
-    figure.colorbar(image, ax=ax, label="share of the label")
     return figure
 
 
+@with_shared_parameters
 def batch_composition(
     adata: AnnData, batch_key: str = "batch", cluster_key: str = "cluster", *, ax: Axes | None = None
 ) -> Figure:
     """Draw each batch's share of each cluster, above its share of all cells.
 
     A cluster unlike the bottom row is either a state that only some batches have, or a batch effect.
-
-    Parameters
-    ----------
-    adata
-        Cells with their clusters and batches.
-    batch_key
-        Column of ``obs`` with the batches.
-    cluster_key
-        Column of ``obs`` with the clusters.
-    ax
-        Axes to draw on; a new figure by default.
-
-    Returns
-    -------
-    The figure.
     """
     table = _cross_tabulate(adata, cluster_key, batch_key)
     counts = np.vstack([table, table.sum()])
@@ -95,4 +67,5 @@ def batch_composition(
 
 
 def _cross_tabulate(adata: AnnData, row_key: str, column_key: str) -> pd.DataFrame:
-    return pd.crosstab(get_groups(adata, row_key), get_groups(adata, column_key))
+    table = pd.crosstab(get_groups(adata, row_key), get_groups(adata, column_key))
+    return table.rename_axis(index=row_key, columns=column_key)

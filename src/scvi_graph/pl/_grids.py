@@ -1,19 +1,15 @@
 """Grids of names, their keys, and checks: what the plots of result tables share."""
 
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from scvi_graph.pl._canvas import get_axes, literals, text_width
-
-__all__ = ["LARGEST_DOT", "add_color_key", "add_size_key", "check_columns", "empty_plot", "get_grid", "rows_of_group"]
-
-LARGEST_DOT = 170
+from scvi_graph.pl._canvas import get_axes, literal, literals, text_width
 
 _LINE_LENGTH = 46
 
@@ -36,22 +32,24 @@ def add_color_key(ax: Axes, shades: ScalarMappable, label: str) -> None:
     ax.figure.colorbar(shades, ax=ax, label=label, shrink=min(1, 1.6 / height), aspect=12, pad=0.12 / width)
 
 
-def add_size_key(ax: Axes, areas: Mapping[str, float], title: str) -> None:
-    """Put a legend of dot sizes above the axes."""
-    dots = [Line2D([], [], marker="o", linestyle="", color="0.5", markersize=area**0.5) for area in areas.values()]
-    ax.legend(
-        dots,
-        list(areas),
-        title=title,
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=len(areas),
-        frameon=False,
-        fontsize="small",
-        title_fontsize="small",
-        handletextpad=0.3,
-        columnspacing=0.8,
-    )
+def draw_matrix(ax: Axes | None, matrix: pd.DataFrame, step: float, label: str, **style: Any) -> tuple[Figure, Axes]:
+    """Draw a table as coloured squares, with its names and a colour bar."""
+    figure, ax = get_grid(ax, matrix.columns, matrix.index, step)
+    ax.set(xlabel=literal(matrix.columns.name), ylabel=literal(matrix.index.name))
+    add_color_key(ax, ax.imshow(matrix, aspect="auto", interpolation="none", vmin=0, **style), label)
+    return figure, ax
+
+
+def draw_strips(ax: Axes | None, matrix: pd.DataFrame, width: float, label: str, **style: Any) -> tuple[Figure, Axes]:
+    """Draw genes in rows, and a strip of `width` inches for each name in the first level of the columns."""
+    sizes = matrix.columns.get_level_values(0).value_counts(sort=False)
+    figure, ax = get_axes(ax, (2.2 + text_width(matrix.index) + width * len(sizes), 2 + 0.14 * len(matrix)))
+    add_color_key(ax, ax.imshow(matrix, aspect="auto", interpolation="nearest", **style), label)
+    edges = sizes.cumsum() - 0.5
+    ax.vlines(edges[:-1], -0.5, len(matrix) - 0.5, color="black", lw=0.6)
+    ax.set_xticks(edges - sizes / 2, literals(sizes.index), rotation=90 if text_width(sizes.index) > width else 0)
+    ax.set_yticks(range(len(matrix)), literals(matrix.index), fontsize="small")
+    return figure, ax
 
 
 def empty_plot(ax: Axes | None, message: str) -> Figure:

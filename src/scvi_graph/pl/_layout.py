@@ -7,14 +7,14 @@ from sklearn.manifold import TSNE
 from sklearn.neighbors import NearestNeighbors
 
 from scvi_graph.tl._arguments import check_range
-
-__all__ = ["layout", "sample_cells"]
+from scvi_graph.tl._docs import with_shared_parameters
 
 _FEWEST_FOR_TSNE = 5
 _FEWEST_PER_GROUP = 30
 _N_NEIGHBORS = 6
 
 
+@with_shared_parameters
 def layout(latent: ArrayLike, groups: ArrayLike | None = None, *, max_cells: int = 3000, seed: int = 0) -> np.ndarray:
     """Lay out an embedding in two dimensions, quickly even for very many cells.
 
@@ -24,17 +24,15 @@ def layout(latent: ArrayLike, groups: ArrayLike | None = None, *, max_cells: int
     Parameters
     ----------
     latent
-        Cells x dimensions, such as ``model.get_latent_representation()``.
+        Cells x dimensions, such as `model.get_latent_representation()`.
     groups
         A label for each cell. It serves only to keep small groups in the sample, and does not move any cell.
     max_cells
         Size of the sample.
-    seed
-        The same seed gives the same layout.
 
     Returns
     -------
-    Cells x 2 coordinates. Store them in ``obsm`` to draw several plots of one layout.
+    Cells x 2 coordinates. Store them in `obsm` to draw several plots of one layout.
     """
     points = np.asarray(latent, dtype=np.float32)
     if points.ndim != 2 or 0 in points.shape or not np.isfinite(points).all():

@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from scvi_graph.pl._canvas import INK, get_panels
-
-__all__ = ["losses"]
+from scvi_graph.tl._docs import with_shared_parameters
 
 _TOTAL = "train_loss"
 _SELF_TRAINING = "cluster_loss_train"
 
 
+@with_shared_parameters
 def losses(
     history: Mapping[str, pd.DataFrame], keys: Sequence[str] | None = None, *, ax: Axes | Sequence[Axes] | None = None
 ) -> Figure:
@@ -21,15 +21,9 @@ def losses(
     Parameters
     ----------
     history
-        ``model.history``.
+        `model.history`.
     keys
         The entries to draw; by default all with "loss" in their name, the total first.
-    ax
-        One axes for each entry; a new figure by default.
-
-    Returns
-    -------
-    The figure.
     """
     if not history:
         raise ValueError("The history is empty. Train the model first.")

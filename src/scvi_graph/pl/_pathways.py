@@ -4,29 +4,31 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from scvi_graph.pl._canvas import add_legend, get_axes, legend_width, literal, literals, palette, text_width
+from scvi_graph.pl._canvas import LEGEND, add_legend, get_axes, legend_width, literal, palette
 from scvi_graph.pl._grids import (
-    LARGEST_DOT,
     add_color_key,
-    add_size_key,
     check_columns,
+    draw_matrix,
+    draw_strips,
     empty_plot,
     get_grid,
     rows_of_group,
 )
 from scvi_graph.tl._arguments import check_choice, check_range
+from scvi_graph.tl._docs import with_shared_parameters
 
-__all__ = ["communication", "enrichment", "modules", "trends"]
-
+_LARGEST_DOT = 170
 _SMALLEST_FDR = 1e-10  # Dots grow no further.
+_FDR_KEYS = {"0.05": 0.05, "1e-5": 1e-5, "≤1e-10": _SMALLEST_FDR}
 _MOST_LINES = 10
 _LINE_STYLES = ["-", "--", ":", "-."]
 _MODULES_PER_ROW = 3
 
 
+@with_shared_parameters
 def enrichment(
     table: pd.DataFrame, *, group: str | None = None, n_terms: int = 3, max_fdr: float = 0.05, ax: Axes | None = None
 ) -> Figure:
@@ -38,14 +40,10 @@ def enrichment(
     ----------
     table
         The result of `tl.enrich`, `tl.gsea`, `tl.score_gene_sets`, `tl.tf_activity` or `tl.motif_enrichment`.
-    group
-        The only group to show; all by default.
     n_terms
         Number of leading terms taken from each group.
     max_fdr
         Rows with a larger false discovery rate are left out.
-    ax
-        Axes to draw on; new ones by default.
     """
     check_range("n_terms", n_terms, 1)
     name = next((name for name in ("term", "tf", "motif") if name in table), "term")
@@ -62,23 +60,18 @@ def enrichment(
     figure, ax = get_grid(ax, groups, terms, 0.36)
     values = np.log2(table[value]) if value == "fold_enrichment" else table[value]
     limit = values.abs().max()
-    dots = ax.scatter(
-        groups.get_indexer(table["group"]),
-        terms.get_indexer(table[name]),
-        _dot_area(table["fdr"].to_numpy()) if "fdr" in table else LARGEST_DOT,
-        values,
-        cmap="RdBu_r" if values.min() < 0 else "Reds",
-        norm=Normalize(-limit if values.min() < 0 else 0, limit),
-        ec="0.4",
-        lw=0.3,
-    )
+    shades, lowest = ("RdBu_r", -limit) if values.min() < 0 else ("Reds", 0)
+    x, y = groups.get_indexer(table["group"]), terms.get_indexer(table[name])
+    areas = _dot_area(table.get("fdr", 0))
+    dots = ax.scatter(x, y, areas, values, cmap=shades, vmin=lowest, vmax=limit, ec="0.4", lw=0.3)
     if "fdr" in table:
-        levels = {"0.05": 0.05, "1e-5": 1e-5, "≤1e-10": _SMALLEST_FDR}
-        add_size_key(ax, dict(zip(levels, _dot_area(np.array(list(levels.values()))), strict=True)), "FDR")
+        keys = [Line2D([], [], marker="o", ls="", color="0.5", ms=_dot_area(fdr) ** 0.5) for fdr in _FDR_KEYS.values()]
+        ax.legend(keys, _FDR_KEYS, title="FDR", loc="lower right", bbox_to_anchor=(1, 1), ncols=len(keys), **LEGEND)
     add_color_key(ax, dots, "log2 fold enrichment" if value == "fold_enrichment" else "Score")
     return figure
 
 
+@with_shared_parameters
 def modules(table: pd.DataFrame, *, group: str | None = None, n_modules: int = 3, ax: Axes | None = None) -> Figure:
     """Draw the best interaction modules, each as a ring of genes with their links.
 
@@ -90,8 +83,6 @@ def modules(table: pd.DataFrame, *, group: str | None = None, n_modules: int = 3
         The group whose modules are drawn; by default the best modules of all groups.
     n_modules
         Number of modules.
-    ax
-        Axes to draw on; new ones by default.
     """
     check_range("n_modules", n_modules, 1)
     check_columns(table, ["group", "module", "score", "gene", "partners"], "tl.modules")
@@ -112,6 +103,7 @@ def modules(table: pd.DataFrame, *, group: str | None = None, n_modules: int = 3
     return figure
 
 
+@with_shared_parameters
 def communication(
     table: pd.DataFrame, *, kind: str = "groups", n_pairs: int = 20, max_p_value: float = 0.05, ax: Axes | None = None
 ) -> Figure:
@@ -128,8 +120,6 @@ def communication(
         Number of ligand-receptor pairs, and of routes, for `"pairs"`.
     max_p_value
         Rows with a larger p-value are left out.
-    ax
-        Axes to draw on; new ones by default.
     """
     check_choice("kind", kind, ["groups", "pairs"])
     check_range("n_pairs", n_pairs, 1)
@@ -138,9 +128,7 @@ def communication(
     if table.empty:
         return empty_plot(ax, "No significant communication")
     if kind == "groups":
-        groups = sorted(
-            {*table["source"], *table["target"]}, key=lambda name: name.zfill(9) if name.isdigit() else name
-        )
+        groups = sorted({*table["source"], *table["target"]}, key=lambda name: name.zfill(9 * name.isdigit()))
         matrix = table.pivot_table("score", "source", "target", "sum").reindex(index=groups, columns=groups)
     else:
         pairs = (table["ligand"] + " → " + table["receptor"]).rename("ligand → receptor")
@@ -148,13 +136,10 @@ def communication(
         matrix = table["score"].groupby([pairs, routes]).max().unstack()
         matrix = matrix.loc[matrix.max(axis=1).nlargest(n_pairs).index]
         matrix = matrix[matrix.sum().loc[matrix.notna().any()].nlargest(n_pairs).index.sort_values()]
-    figure, ax = get_grid(ax, matrix.columns, matrix.index, 0.3)
-    image = ax.imshow(matrix.fillna(0), cmap="Purples", vmin=0, aspect="auto")
-    ax.set(xlabel=matrix.columns.name.capitalize(), ylabel=matrix.index.name.capitalize())
-    add_color_key(ax, image, "Summed score" if kind == "groups" else "Score")
-    return figure
+    return draw_matrix(ax, matrix.fillna(0), 0.3, "Summed score" if kind == "groups" else "Score", cmap="Purples")[0]
 
 
+@with_shared_parameters
 def trends(table: pd.DataFrame, *, group: str | None = None, kind: str | None = None, ax: Axes | None = None) -> Figure:
     """Show genes along pseudotime.
 
@@ -162,13 +147,9 @@ def trends(table: pd.DataFrame, *, group: str | None = None, kind: str | None = 
     ----------
     table
         The result of `tl.trends`.
-    group
-        The only lineage to show; all by default.
     kind
         `"lines"`, with bands of two standard errors, or `"heatmap"`, with each gene scaled to its own range
         and sorted by its peak. By default lines for up to ten genes and four lineages.
-    ax
-        Axes to draw on; new ones by default.
     """
     check_columns(table, ["group", "gene", "pseudotime", "expression", "standard_error"], "tl.trends")
     table = rows_of_group(table, group)
@@ -181,29 +162,20 @@ def trends(table: pd.DataFrame, *, group: str | None = None, kind: str | None = 
     return _trend_lines(table, ax) if kind == "lines" else _trend_heatmap(table, ax)
 
 
-def _dot_area(fdr: np.ndarray) -> np.ndarray:
-    return LARGEST_DOT * (0.1 + 0.9 * np.log(np.maximum(fdr, _SMALLEST_FDR)) / np.log(_SMALLEST_FDR))
+def _dot_area(fdr: pd.Series | float) -> np.ndarray:
+    return _LARGEST_DOT * (0.1 + 0.9 * np.log(np.maximum(fdr, _SMALLEST_FDR)) / np.log(_SMALLEST_FDR))
 
 
 def _draw_ring(ax: Axes, graph: nx.Graph, center: np.ndarray, color: np.ndarray) -> None:
     radius = min(0.27, 0.1 + 0.01 * len(graph))
     positions = nx.circular_layout(graph, scale=radius, center=center)
     nx.draw_networkx_edges(graph, positions, ax=ax, edge_color="0.6", width=min(1, 15 / len(graph)), alpha=0.6)
-    points = np.array(list(positions.values()))
-    ax.scatter(points[:, 0], points[:, 1], s=min(90, 1500 / len(graph)), color=color, zorder=2)
+    nx.draw_networkx_nodes(graph, positions, ax=ax, node_size=min(90, 1500 / len(graph)), node_color=[color])
     for gene, position in positions.items():
         x, y = (position - center) / radius
-        ax.annotate(
-            literal(gene),
-            position,
-            (7 * x, 7 * y),
-            textcoords="offset points",
-            rotation=np.degrees(np.arctan2(y, x)) + (180 if x < 0 else 0),
-            rotation_mode="anchor",
-            ha="right" if x < 0 else "left",
-            va="center",
-            fontsize=min(8, 450 / len(graph)),
-        )
+        name = ax.annotate(literal(gene), position, (7 * x, 7 * y), textcoords="offset points", va="center")
+        name.set(rotation=np.degrees(np.arctan2(y, x)) + (180 if x < 0 else 0), rotation_mode="anchor")
+        name.set(ha="right" if x < 0 else "left", fontsize=min(8, 450 / len(graph)))
 
 
 def _trend_lines(table: pd.DataFrame, ax: Axes | None) -> Figure:
@@ -226,21 +198,10 @@ def _trend_lines(table: pd.DataFrame, ax: Axes | None) -> Figure:
 
 
 def _trend_heatmap(table: pd.DataFrame, ax: Axes | None) -> Figure:
-    panels = {
-        lineage: rows.pivot(index="gene", columns="pseudotime", values="expression")
-        for lineage, rows in table.groupby("group", sort=False, observed=True)
-    }
-    matrix = pd.concat(panels, axis=1)
+    lineages = table.groupby("group", sort=False, observed=True)
+    matrix = pd.concat({name: rows.pivot_table("expression", "gene", "pseudotime") for name, rows in lineages}, axis=1)
     matrix = matrix.sub(matrix.min(axis=1), axis=0)
     matrix = matrix.div(matrix.max(axis=1), axis=0).fillna(0)
-    matrix = matrix.iloc[np.argsort(matrix.to_numpy().argmax(axis=1), kind="stable")]
-    figure, ax = get_axes(ax, (1.8 + text_width(matrix.index) + 2.2 * len(panels), 1.8 + 0.14 * len(matrix)))
-    image = ax.imshow(matrix, aspect="auto", interpolation="nearest", vmin=0, vmax=1)
-    widths = np.array([panel.shape[1] for panel in panels.values()])
-    edges = np.cumsum(widths) - 0.5
-    ax.vlines(edges[:-1], -0.5, len(matrix) - 0.5, color="white", lw=2)
-    ax.set_xticks(edges - widths / 2, literals(panels))
-    ax.set_yticks(range(len(matrix)), literals(matrix.index), fontsize="small")
+    figure, ax = draw_strips(ax, matrix.iloc[matrix.to_numpy().argmax(axis=1).argsort()], 2.2, "Scaled expression")
     ax.set_xlabel("Pseudotime, left to right in each lineage")
-    add_color_key(ax, image, "Scaled expression")
     return figure

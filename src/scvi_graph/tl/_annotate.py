@@ -1,25 +1,26 @@
 """Name clusters by the overlap of their markers with a reference's."""
 
 from collections.abc import Collection
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import stats
 
-from scvi_graph.tl._annotations import get_groups
 from scvi_graph.tl._arguments import check_range
-from scvi_graph.tl._enrich import overlaps
+from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.tl._expression import mean_profiles
 from scvi_graph.tl._gene_lists import as_gene_lists, check_overlap, measured_gene_sets
 from scvi_graph.tl._markers import markers
 from scvi_graph.tl._tables import GeneSets
 
-__all__ = ["annotate"]
-
-_MIN_PCT = 0.1  # COSG's own filter.
-_MIN_LOG2_FOLD_CHANGE = 0.25
+_COSG_FILTER: dict[str, Any] = {"min_pct": 0.1, "min_log2_fold_change": 0.25}
 _MAX_P_VALUE = 0.01
 _COLUMNS = ["group", "cell_type", "overlap", "p_value", "genes", "runner_up", "runner_up_overlap"]
 
 
+@with_shared_parameters
 def annotate(
     adata: AnnData,
     reference: AnnData | GeneSets,
@@ -31,29 +32,24 @@ def annotate(
     layer: str | None = None,
     reference_layer: str | None = None,
 ) -> pd.DataFrame:
-    """Give each cluster the reference type whose markers it shares most, as the ZIGACL paper does.
+    """Give each cluster the reference type that accounts for most of its markers.
 
-    The overlap is the share of a type's markers that are among the cluster's best COSG markers. Only genes
-    that both sides measured count. A type fits if the overlap reaches `min_overlap` and is unlikely by
-    chance (hypergeometric p <= 0.01). A cluster that no type fits is `"unknown"`.
+    Among the cluster's best COSG markers the k-th weighs 1/k, so that lists of any length compete. Only genes that
+    both sides measured count. A type fits if its overlap reaches `min_overlap` and is unlikely by chance
+    (hypergeometric p <= 0.01). A cluster that no type fits is `"unknown"`.
 
     Parameters
     ----------
-    adata
-        Raw counts with clusters.
     reference
         Labelled raw counts, whose markers are found in the same way, or each type's markers in any form
         that :func:`read_gene_sets` takes, such as a table with the columns `cell_type` and `gene`.
-    groupby
-        Column of `adata.obs` with the clusters.
     label_key
         Column of `reference.obs` with the types.
     n_genes
         Number of markers of each cluster, and of each type of a labelled reference.
     min_overlap
-        Smallest overlap that names a cluster.
-    layer
-        Layer of `adata` with raw counts; `X` by default.
+        Smallest overlap that names a cluster. It is the share of the type's genes among the cluster's markers or,
+        if larger, the weighted share of those markers that are on the type's list.
     reference_layer
         Layer of `reference` with raw counts; `X` by default.
 
@@ -73,13 +69,16 @@ def annotate(
             raise ValueError(f"No type in reference.obs[{label_key!r}] has markers. It needs two or more that differ.")
     types = measured_gene_sets(reference, measured, 1, len(measured))
     found = _best_markers(adata, groupby, measured, n_genes, layer)
+    means = mean_profiles(adata, groupby, layer).loc[:, ~adata.var_names.duplicated()]
 
     rows = []
-    for group in get_groups(adata, groupby).categories:
-        table = overlaps(found.get(group, []), types, len(measured)).rename(columns={"term": "cell_type"})
-        table["overlap"] = table["n_shared"] / table["n_term"]
-        fits = table[(table["overlap"] >= min_overlap) & (table["p_value"] <= _MAX_P_VALUE)]
-        ranked = fits.sort_values(["overlap", "p_value"], ascending=[False, True]).to_dict("records")
+    for group, mean in means.iterrows():
+        own = found.get(group, [])
+        # COSG ranks a hormone low, because it leaks into every droplet, yet published lists rest on such genes.
+        orders = own, list(mean[own].sort_values(ascending=False).index)
+        matches = [_match(orders, name, genes, len(measured)) for name, genes in types.items()]
+        fits = [match for match in matches if match["overlap"] >= min_overlap and match["p_value"] <= _MAX_P_VALUE]
+        ranked = sorted(fits, key=lambda match: (-match["share"], match["p_value"]))
         row = {"group": group, "cell_type": "unknown", "genes": "", "runner_up": ""} | (ranked[0] if ranked else {})
         if len(ranked) > 1:
             row |= {"runner_up": ranked[1]["cell_type"], "runner_up_overlap": ranked[1]["overlap"]}
@@ -87,10 +86,24 @@ def annotate(
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
+def _match(orders: tuple[list[str], list[str]], name: str, genes: list[str], n_measured: int) -> dict[str, Any]:
+    """Find a type's genes among a cluster's markers, which are ordered by specificity and by abundance."""
+    listed = set(genes)
+    if not (shared := [gene for gene in orders[0] if gene in listed]):
+        return {"overlap": 0, "p_value": 1}
+    weights = 1 / np.arange(1, len(orders[0]) + 1)
+    places = np.array([[place for place, gene in enumerate(order) if gene in listed] for order in orders])
+    shares = weights[places].sum(axis=1) / weights.sum()
+    # Each cut of the markers after a hit is a test. Bonferroni's bound shares the error among them, again as 1/k.
+    hits = np.arange(len(shared))
+    tails = stats.hypergeom.sf(hits, n_measured, len(genes), places + 1) / weights[hits]
+    p_value = tails.min() * len(orders) * weights[: len(genes)].sum()
+    overlap = max(*shares, len(shared) / len(genes))
+    return {"cell_type": name, "share": shares[0], "overlap": overlap, "p_value": p_value, "genes": ";".join(shared)}
+
+
 def _best_markers(
     adata: AnnData, groupby: str, genes: Collection[str], n_genes: int, layer: str | None
 ) -> dict[str, list[str]]:
-    table = markers(
-        adata, groupby, method="cosg", min_pct=_MIN_PCT, min_log2_fold_change=_MIN_LOG2_FOLD_CHANGE, layer=layer
-    )
+    table = markers(adata, groupby, method="cosg", layer=layer, **_COSG_FILTER)
     return as_gene_lists(table[table["gene"].isin(genes)], n_genes)

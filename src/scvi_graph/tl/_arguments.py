@@ -1,9 +1,14 @@
-"""Checks of plain arguments."""
+"""Check arguments, and look up the columns, embeddings and genes that they name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from math import inf
+from typing import Any
 
-__all__ = ["check_choice", "check_range"]
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+_MAX_SINGLETONS = 50  # More groups of one than this are barcodes or measurements.
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -17,3 +22,57 @@ def check_range(name: str, value: float | None, lowest: float, highest: float = 
     if value is not None and not lowest <= value <= highest:
         bounds = f"at least {lowest}" if highest == inf else f"between {lowest} and {highest}"
         raise ValueError(f"{name} must be {bounds}, not {value}.")
+
+
+def as_names(names: Any) -> list[str]:
+    """Return one name or several as a list of text, each once."""
+    return list(dict.fromkeys(map(str, names if pd.api.types.is_list_like(names) else [names])))
+
+
+def get_groups(adata: AnnData, key: str) -> pd.Categorical:
+    """Return an `obs` column as text categories, in their natural order and without unused ones."""
+    if key not in adata.obs:
+        raise ValueError(
+            f"adata.obs has no column {key!r}; it has {list(adata.obs.columns)}. "
+            "Name one of these, or store the clusters first: adata.obs['cluster'] = model.predict()."
+        )
+    groups = pd.Categorical(adata.obs[key]).remove_unused_categories()
+    if n_missing := int(groups.isna().sum()):
+        raise ValueError(f"adata.obs[{key!r}] is missing for {n_missing} cells. Label those cells or leave them out.")
+    if len(groups.categories) == len(groups) > _MAX_SINGLETONS:
+        raise ValueError(f"adata.obs[{key!r}] differs for every cell. Name a column that puts cells into groups.")
+    return groups.rename_categories(groups.categories.astype(str))
+
+
+def in_groups(adata: AnnData, key: str, names: Any, argument: str) -> np.ndarray:
+    """Return the mask of the cells in one or several groups, refusing a name that no group has."""
+    groups = get_groups(adata, key)
+    for name in as_names(names):
+        check_choice(argument, name, groups.categories)
+    return groups.isin(as_names(names))
+
+
+def get_embedding(adata: AnnData, key: str) -> np.ndarray:
+    """Return an `obsm` entry as a finite array of cells x dimensions."""
+    if key not in adata.obsm:
+        raise ValueError(
+            f"adata.obsm has no entry {key!r}; it has {list(adata.obsm)}. "
+            f"Name one of these, or store the embedding first: adata.obsm[{key!r}] = model.get_latent_representation()."
+        )
+    embedding: np.ndarray = np.asarray(adata.obsm[key])
+    if embedding.ndim != 2 or embedding.dtype.kind not in "fiu" or not np.isfinite(embedding).all():
+        raise ValueError(f"adata.obsm[{key!r}] must be a dense table of finite numbers. Compute the embedding again.")
+    return embedding
+
+
+def get_gene_positions(adata: AnnData, genes: Sequence[str]) -> np.ndarray:
+    """Return the columns of named genes, refusing names that are absent or ambiguous."""
+    names = adata.var_names
+    if absent := [gene for gene in genes if gene not in names]:
+        raise ValueError(
+            f"{len(absent)} genes are not in adata.var_names, such as {absent[:5]}; it starts with {list(names[:3])}. "
+            "Use the same identifiers in both, or leave those genes out."
+        )
+    if repeated := list(names[names.duplicated()].intersection(list(genes))):
+        raise ValueError(f"adata.var_names repeats {repeated[:5]}. Call adata.var_names_make_unique() first.")
+    return names.get_indexer_for(list(genes))

@@ -5,30 +5,22 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph.data import get_counts
-from scvi_graph.tl._annotations import get_gene_positions, get_groups
-from scvi_graph.tl._arguments import check_range
-from scvi_graph.tl._expression import log_normalize
+from scvi_graph.tl._arguments import check_range, get_groups
+from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.tl._expression import get_log_expression, sample_rows
 from scvi_graph.tl._gene_lists import check_overlap
-from scvi_graph.tl._metrics import sample_rows
 from scvi_graph.tl._tables import Table, read_columns
+from scvi_graph.utils.arrays import group_means, group_rows
 from scvi_graph.utils.extras import require
 
-__all__ = ["communication"]
-
 _NAMES = {"ligand": ["ligand", "source_genesymbol"], "receptor": ["receptor", "target_genesymbol"]}
-_RENAMED = {
-    "source": "source",
-    "target": "target",
-    "ligand_complex": "ligand",
-    "receptor_complex": "receptor",
-    "lr_probs": "score",
-    "cellchat_pvals": "p_value",
-}
+_FROM_LIANA = ["source", "target", "ligand_complex", "receptor_complex", "lr_probs", "cellchat_pvals"]
+_COLUMNS = ["source", "target", "ligand", "receptor", "score", "p_value"]
 _MIN_CELLS = 10  # CellChat's own filter.
 _MIN_DETECTED = 0.25  # Below this share of cells, a trimean is zero.
 
 
+@with_shared_parameters
 def communication(
     adata: AnnData,
     groupby: str = "cluster",
@@ -46,10 +38,6 @@ def communication(
 
     Parameters
     ----------
-    adata
-        Raw counts.
-    groupby
-        Column of `obs` with the groups.
     resource
         The name of a resource that ships with LIANA (`"cellchatdb"` and `"consensus"` are human,
         `"mouseconsensus"` is mouse), or a table or text file with the columns `ligand` and `receptor`.
@@ -58,10 +46,6 @@ def communication(
         Number of shuffles of the group labels behind the p-values.
     max_cells
         Larger groups are represented by a fixed sample of this many cells.
-    layer
-        Layer with raw counts; `X` by default.
-    seed
-        Seed of the shuffles.
 
     Returns
     -------
@@ -79,33 +63,19 @@ def communication(
     check_overlap(measured, set(subunits.explode()), "resource")
 
     groups = get_groups(adata, groupby)
-    members = [np.flatnonzero(groups.codes == code) for code in range(len(groups.categories))]
-    members = [cells[sample_rows(len(cells), max_cells)] for cells in members if len(cells) >= _MIN_CELLS]
+    members = [sample_rows(cells, max_cells) for _, cells in group_rows(groups.codes) if len(cells) >= _MIN_CELLS]
     if not members:
         raise ValueError(f"No group in adata.obs[{groupby!r}] has {_MIN_CELLS} cells. Use coarser groups.")
     rows = np.sort(np.concatenate(members))
-    genes = pd.Index(sorted(measured.intersection(subunits.explode())))
-    counts = get_counts(adata, layer)
-    expression = log_normalize(counts.take(rows, get_gene_positions(adata, genes)), counts.totals[rows])
-    cells = AnnData(
-        sparse.csr_matrix(expression),
-        obs=pd.DataFrame({"group": groups[rows].remove_unused_categories()}, index=rows.astype(str)),
-        var=pd.DataFrame(index=genes),
-    )
+    genes = sorted(measured.intersection(subunits.explode()))
+    expression = sparse.csr_matrix(get_log_expression(adata, layer, genes, rows))
+    obs = pd.DataFrame({"group": groups[rows].remove_unused_categories()}, index=rows.astype(str))
     # LIANA fails if no pair is expressed, and permutes slowly with genes that cannot score.
-    detected = pd.DataFrame((expression > 0).toarray(), columns=genes).groupby(groups.codes[rows]).mean().max()
-    usable = subunits.map(set(genes[detected >= _MIN_DETECTED]).issuperset)
+    detected = group_means(expression > 0, groups.codes[rows], len(groups.categories)).max(axis=0)
+    usable = subunits.map(set(np.array(genes)[detected >= _MIN_DETECTED]).issuperset)
     if not usable.any():
-        return pd.DataFrame(columns=list(_RENAMED.values()))
-    result = liana.mt.cellchat(
-        cells[:, subunits[usable].explode().unique()].copy(),
-        "group",
-        resource=pairs[usable],
-        n_perms=n_permutations,
-        seed=seed,
-        use_raw=False,
-        inplace=False,
-        verbose=False,
-    )
-    table = result.loc[result["lr_probs"] > 0, list(_RENAMED)].rename(columns=_RENAMED)
-    return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+        return pd.DataFrame(columns=_COLUMNS)
+    cells = AnnData(expression, obs, pd.DataFrame(index=genes))[:, subunits[usable].explode().unique()].copy()
+    options = {"n_perms": n_permutations, "seed": seed, "use_raw": False, "inplace": False, "verbose": False}
+    table = liana.mt.cellchat(cells, "group", resource=pairs[usable], **options)[_FROM_LIANA].set_axis(_COLUMNS, axis=1)
+    return table[table["score"] > 0].sort_values("score", ascending=False, kind="stable", ignore_index=True)

@@ -10,32 +10,22 @@ from scipy import stats
 
 from scvi_graph.data import get_counts
 from scvi_graph.preprocessing import Counts
-from scvi_graph.tl._annotations import get_groups
-from scvi_graph.tl._arguments import check_choice, check_range
-from scvi_graph.tl._expression import sum_by_group
+from scvi_graph.tl._arguments import as_names, check_choice, check_range, get_groups
+from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.tl._expression import DEPTH, sum_by_group
 from scvi_graph.tl._rank_sum import count_cells, rank_sum_scores
-
-__all__ = ["differential_expression"]
 
 type Selection = str | Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
 # Cells' codes (-1 if left out), and the codes to test against all the others, each with its two names.
-type Design = tuple[np.ndarray, dict[int, tuple[str, str]]]
+type Comparison = tuple[np.ndarray, dict[int, tuple[str, str]]]
 
 _PSEUDOCOUNT = 0.01  # One count per million.
-_STATISTICS = [
-    "score",
-    "lfc_mean",
-    "p_value",
-    "fdr",
-    "raw_mean1",
-    "raw_mean2",
-    "non_zeros_proportion1",
-    "non_zeros_proportion2",
-    "raw_normalized_mean1",
-    "raw_normalized_mean2",
-]
+_DEPTH_DIFFERS = 2  # The z-score from which a difference in depth is not taken for chance.
+_MEANS = ["raw_mean", "non_zeros_proportion", "raw_normalized_mean"]
+_STATISTICS = ["score", "lfc_mean", "p_value", "fdr", *(name + side for name in _MEANS for side in "12")]
 
 
+@with_shared_parameters
 def differential_expression(
     adata: AnnData,
     groupby: str | None = None,
@@ -51,15 +41,12 @@ def differential_expression(
 ) -> pd.DataFrame:
     """Test every gene for a difference between two populations of cells.
 
-    The test is Wilcoxon's rank sum on counts per 10,000. Cells are its units, so it describes these cells
-    and not their donors, and p-values between clusters that were made from the same data are optimistic.
+    The test is Wilcoxon's rank sum on counts per 10,000. Ranks also follow sequencing depth, so where the populations
+    differ in depth, a gene scores no higher than the difference of its means allows. Cells are the units, so the test
+    describes these cells and not their donors, and p-values between clusters of the same data are optimistic.
 
     Parameters
     ----------
-    adata
-        Raw counts.
-    groupby
-        Column of `obs` with the groups.
     group1
         A group, or several that are tested in turn; every group by default.
     group2
@@ -69,8 +56,6 @@ def differential_expression(
         `"condition == 'stim'"`.
     idx2
         The second population, in the same forms; all other cells by default.
-    layer
-        Layer with raw counts; `X` by default.
     batch_key
         Column of `obs` with the batches. Cells are then compared only within their batch (van Elteren's
         test), and so is the fold change.
@@ -93,16 +78,16 @@ def differential_expression(
     check_range("delta", delta, 0)
     check_range("fdr_target", fdr_target, 0, 1)
     if groupby is not None and idx1 is None and idx2 is None:
-        designs = list(_designs_from_groups(get_groups(adata, groupby), group1, group2))
+        comparisons = list(_between_groups(get_groups(adata, groupby), group1, group2))
     elif idx1 is not None and groupby is None and group1 is None and group2 is None:
-        designs = [_design_from_selections(adata.obs, idx1, idx2)]
+        comparisons = [_between_selections(adata.obs, idx1, idx2)]
     else:
         raise ValueError("Name the cells to compare in one way: groupby (with group1, group2), or idx1 (with idx2).")
     strata = np.zeros(adata.n_obs, int) if batch_key is None else get_groups(adata, batch_key).codes.astype(int)
     counts = get_counts(adata, layer)
 
     genes = adata.var_names.rename("gene")
-    tables = [table for design in designs for table in _compare(counts, genes, strata, *design)]
+    tables = [table for comparison in comparisons for table in _compare(counts, genes, strata, *comparison)]
     if not tables:
         tables = [pd.DataFrame(index=genes[:0], columns=["comparison", "group1", "group2", *_STATISTICS], dtype=float)]
     result = pd.concat(tables)
@@ -110,12 +95,12 @@ def differential_expression(
     return result
 
 
-def _designs_from_groups(groups: pd.Categorical, group1: Any, group2: Any) -> Iterator[Design]:
+def _between_groups(groups: pd.Categorical, group1: Any, group2: Any) -> Iterator[Comparison]:
     names = list(groups.categories)
     if group1 is None:
         tested = [name for name in names if len(names) > 1 and (group2 is None or name != str(group2))]
     else:
-        tested = [str(name) for name in (group1 if pd.api.types.is_list_like(group1) else [group1])]
+        tested = as_names(group1)
     for name in tested:
         check_choice("group1", name, names)
     if group2 is not None:
@@ -128,7 +113,7 @@ def _designs_from_groups(groups: pd.Categorical, group1: Any, group2: Any) -> It
         yield groups.codes.astype(int), {names.index(name): (name, "Rest") for name in tested}
 
 
-def _design_from_selections(obs: pd.DataFrame, idx1: Selection, idx2: Selection | None) -> Design:
+def _between_selections(obs: pd.DataFrame, idx1: Selection, idx2: Selection | None) -> Comparison:
     first = _as_mask(obs, idx1, "idx1")
     if idx2 is None:
         return _pair(first, ~first, ("idx1", "Rest"))
@@ -150,7 +135,7 @@ def _as_mask(obs: pd.DataFrame, selection: Selection, name: str) -> np.ndarray:
     return mask
 
 
-def _pair(first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> Design:
+def _pair(first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> Comparison:
     for mask, name in zip((first, second), names, strict=True):
         if not mask.any():
             raise ValueError(f"{name} holds no cells. Both populations need some.")
@@ -164,42 +149,49 @@ def _compare(
 ) -> Iterator[pd.DataFrame]:
     n_groups = int(codes.max()) + 1
     sizes = count_cells(codes, n_groups, strata)
-    n_outside = sizes.sum(axis=1, keepdims=True) - sizes
-    for code, (name1, name2) in tested.items():
-        if not (sizes * n_outside)[:, code].any():
-            raise ValueError(
-                f"No batch holds cells of both {name1} and {name2}, so their difference cannot be told from a batch "
-                "effect. Pass batch_key=None to compare them across batches."
-            )
+    places = np.where(codes < 0, -1, strata * n_groups + codes)
     raw, detected = sum_by_group(counts, codes, n_groups, ["raw", "detected"])
-    (by_stratum,) = sum_by_group(counts, np.where(codes < 0, -1, strata * n_groups + codes), sizes.size, ["normalized"])
-    by_stratum = by_stratum.reshape(*sizes.shape, -1)
-    stratum_totals = by_stratum.sum(axis=1)
-    pooled = {"raw_mean": raw, "non_zeros_proportion": detected, "raw_normalized_mean": by_stratum.sum(axis=0)}
+    moments = np.reshape(sum_by_group(counts, places, sizes.size, ["normalized", "squared"]), (2, *sizes.shape, -1))
+    # A cell's unit is what one of its counts is worth per 10,000.
+    units = DEPTH / np.where(counts.totals > 0, counts.totals, np.inf)[codes >= 0]
+    unit_moments = [np.bincount(places[codes >= 0], units**k, sizes.size).reshape(*sizes.shape, 1) for k in (1, 2)]
     scores = rank_sum_scores(counts, codes, n_groups, detected.sum(axis=0), strata)
     testable = detected.any(axis=0)
 
     for code, (name1, name2) in tested.items():
-        n1, n2, inside = sizes[:, code], n_outside[:, code], by_stratum[:, code]
-        p_values = 2 * stats.norm.sf(np.abs(scores[code]))
-        fdr = np.ones(len(genes))
+        n = _sides(sizes[..., None], code)
+        if not n.prod(axis=0).any():
+            raise ValueError(
+                f"No batch holds cells of both {name1} and {name2}, so their difference cannot be told from a batch "
+                "effect. Pass batch_key=None to compare them across batches."
+            )
+        score, sums, squares = scores[code], _sides(moments[0], code), _sides(moments[1], code)
+        unit_sums, unit_squares = (_sides(moment, code) for moment in unit_moments)
+        if abs(_compare_means(n, unit_sums, unit_squares)[1]) > _DEPTH_DIFFERS:
+            # A gene unseen in a few shallow cells is not thereby known: Poisson noise is its least variance.
+            noise = unit_sums * sums.sum(axis=0) / np.maximum(n.sum(axis=0), 1)
+            bound = _compare_means(n, sums, np.maximum(squares, noise + sums**2 / np.maximum(n, 1)))[1]
+            score = score.clip(np.minimum(bound, 0), np.maximum(bound, 0))
+        mean1, mean2 = _compare_means(n, sums, squares)[0] + _PSEUDOCOUNT
+        p_values, fdr = 2 * stats.norm.sf(np.abs(score)), np.ones(len(genes))
         fdr[testable] = stats.false_discovery_control(p_values[testable])
-        columns = {
-            "score": scores[code],
-            "lfc_mean": _log2_fold_change(inside, stratum_totals - inside, n1, n2),
-            "p_value": p_values,
-            "fdr": fdr,
-        }
-        for name, sums in pooled.items():
-            columns[f"{name}1"] = sums[code] / n1.sum()
-            columns[f"{name}2"] = (sums.sum(axis=0) - sums[code]) / n2.sum()
+        pooled = np.array([_sides(raw[None], code), _sides(detected[None], code), sums.sum(axis=1, keepdims=True)])
+        means = (pooled / n.sum(axis=1, keepdims=True)).reshape(-1, len(genes))
+        values = dict(zip(_STATISTICS, [score, np.log2(mean1 / mean2), p_values, fdr, *means], strict=True))
         labels = {"comparison": f"{name1} vs {name2}", "group1": name1, "group2": name2}
-        yield pd.DataFrame(labels | columns, index=genes).iloc[np.argsort(-np.abs(scores[code]), kind="stable")]
+        yield pd.DataFrame(labels | values, index=genes).iloc[np.argsort(-np.abs(score), kind="stable")]
 
 
-def _log2_fold_change(sums1: np.ndarray, sums2: np.ndarray, n1: np.ndarray, n2: np.ndarray) -> np.ndarray:
+def _sides(sums: np.ndarray, code: int) -> np.ndarray:
+    """Turn strata x groups x genes into (one group, all others) x strata x genes."""
+    return np.array([sums[:, code], sums.sum(axis=1) - sums[:, code]])
+
+
+def _compare_means(n: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the means of both sides, and Welch's z-score for their difference."""
     # Both means weigh each stratum by n1 * n2 / n (Mantel-Haenszel), so the strata's own levels cancel.
-    n = np.maximum(n1 + n2, 1)
-    total_weight = (n1 * n2 / n).sum()
-    mean1, mean2 = (n2 / n) @ sums1 / total_weight, (n1 / n) @ sums2 / total_weight
-    return np.log2((mean1 + _PSEUDOCOUNT) / (mean2 + _PSEUDOCOUNT))
+    weights = n[::-1] / np.maximum(n.sum(axis=0), 1)
+    weights /= (weights * n)[0].sum()
+    means = (weights * sums).sum(axis=1)
+    variance = (weights**2 * np.maximum(squares - sums**2 / np.maximum(n, 1), 0)).sum(axis=(0, 1))
+    return means, (means[0] - means[1]) / (np.sqrt(variance) + 1e-12)

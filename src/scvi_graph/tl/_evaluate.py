@@ -5,33 +5,29 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from sklearn import metrics as sklearn_metrics
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics import cluster
+from sklearn.neighbors import NearestNeighbors
 
-from scvi_graph.data import get_counts
-from scvi_graph.tl._annotations import get_embedding, get_groups
-from scvi_graph.tl._expression import log_normalize
-from scvi_graph.tl._metrics import batch_mixing, correlation_preservation, matched_f1, sample_rows
-
-__all__ = ["evaluate"]
+from scvi_graph.tl._arguments import check_choice, get_embedding, get_groups
+from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.tl._expression import get_log_expression, sample_rows
 
 _MAX_SILHOUETTE_CELLS = 10_000
 _MAX_CORRELATION_CELLS = 1_000
-
-_AGREEMENT: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "ari": sklearn_metrics.adjusted_rand_score,
-    "nmi": sklearn_metrics.normalized_mutual_info_score,
-    "v_measure": sklearn_metrics.v_measure_score,
-    "f1": matched_f1,
-}
+_N_NEIGHBORS = 15
+_MIN_TYPE_SIZE = 45
+_MIN_CHANCE = 0.1
+_MAX_TYPE_SIZE = 20_000
 _NEEDS = {
-    **dict.fromkeys(_AGREEMENT, ("label_key",)),
-    "silhouette": ("use_rep",),
-    "davies_bouldin": ("use_rep",),
+    **dict.fromkeys(["ari", "nmi", "v_measure", "f1"], ("label_key",)),
+    **dict.fromkeys(["silhouette", "davies_bouldin"], ("use_rep",)),
     "mixing": ("label_key", "use_rep", "batch_key"),
     "correlation_preservation": ("use_rep",),
 }
 
 
+@with_shared_parameters
 def evaluate(
     adata: AnnData,
     cluster_key: str = "cluster",
@@ -46,19 +42,10 @@ def evaluate(
 
     Parameters
     ----------
-    adata
-        Cells with their clusters. Only `correlation_preservation` reads the counts.
-    cluster_key
-        Column of `obs` with the clusters.
     label_key
         Column of `obs` with known cell types, for `ari`, `nmi`, `v_measure`, `f1` and `mixing`.
     use_rep
-        Entry of `obsm` with the embedding, for `silhouette`, `davies_bouldin`, `mixing` and
-        `correlation_preservation`.
-    batch_key
-        Column of `obs` with the batches, for `mixing`.
-    layer
-        Layer with raw counts; `X` by default.
+        Entry of `obsm` with the embedding, for `silhouette`, `davies_bouldin`, `mixing`, `correlation_preservation`.
     metrics
         The scores to compute; by default all that the other arguments allow.
 
@@ -66,39 +53,24 @@ def evaluate(
     -------
     Scores by name. Higher is better, except for `davies_bouldin`. A score that is undefined, such as
     the silhouette of one cluster, is NaN.
-
-    Notes
-    -----
-    `f1` pairs types with clusters one to one and averages over types, so a lost rare type shows.
-    `mixing` is, within each type of 45 cells or more, the share of the 15 nearest neighbours that come
-    from another batch, over the share expected by chance (which must exceed 0.1), capped at 1 and
-    averaged over types. `correlation_preservation` correlates the Pearson correlations of pairs of
-    cells in log-normalised expression with those in the embedding.
-
-    The scores that compare all pairs use a fixed sample of large data: 10,000 cells for `silhouette`,
-    20,000 of each type for `mixing` and 1,000 for `correlation_preservation`.
+    See :doc:`/interpretation` for what each score means, and for the fixed samples that stand for large data.
     """
     names = _choose_metrics(metrics, {"label_key": label_key, "use_rep": use_rep, "batch_key": batch_key})
     clusters = get_groups(adata, cluster_key).codes
-    scores: dict[str, float] = {}
-    if label_key is not None:
-        types = get_groups(adata, label_key).codes
-        scores |= {name: score(types, clusters) for name, score in _AGREEMENT.items() if name in names}
-    if use_rep is not None:
-        embedding = get_embedding(adata, use_rep)
-        if "silhouette" in names:
-            rows = sample_rows(adata.n_obs, _MAX_SILHOUETTE_CELLS)
-            scores["silhouette"] = _separation(sklearn_metrics.silhouette_score, embedding[rows], clusters[rows])
-        if "davies_bouldin" in names:
-            scores["davies_bouldin"] = _separation(sklearn_metrics.davies_bouldin_score, embedding, clusters)
-        if "mixing" in names and batch_key is not None:
-            scores["mixing"] = batch_mixing(embedding, types, get_groups(adata, batch_key).codes)
-        if "correlation_preservation" in names:
-            counts = get_counts(adata, layer)
-            rows = sample_rows(adata.n_obs, _MAX_CORRELATION_CELLS)
-            expression = log_normalize(counts.take(rows), counts.totals[rows])
-            scores["correlation_preservation"] = correlation_preservation(expression, embedding[rows])
-    return pd.Series({name: scores[name] for name in names}, dtype=float, name="score")
+    types = clusters if label_key is None else get_groups(adata, label_key).codes
+    embedding = np.empty(0) if use_rep is None else get_embedding(adata, use_rep)
+    rows = sample_rows(np.arange(adata.n_obs), _MAX_SILHOUETTE_CELLS)
+    scorers: dict[str, Callable[[], float]] = {
+        "ari": lambda: cluster.adjusted_rand_score(types, clusters),
+        "nmi": lambda: cluster.normalized_mutual_info_score(types, clusters),
+        "v_measure": lambda: cluster.v_measure_score(types, clusters),
+        "f1": lambda: matched_f1(types, clusters),
+        "silhouette": lambda: _separation(cluster.silhouette_score, embedding[rows], clusters[rows]),
+        "davies_bouldin": lambda: _separation(cluster.davies_bouldin_score, embedding, clusters),
+        "mixing": lambda: batch_mixing(embedding, types, get_groups(adata, str(batch_key)).codes),
+        "correlation_preservation": lambda: _correlation_preservation(adata, layer, embedding),
+    }
+    return pd.Series({name: scorers[name]() for name in names}, dtype=float, name="score")
 
 
 def _choose_metrics(metrics: Sequence[str] | None, arguments: dict[str, str | None]) -> list[str]:
@@ -107,12 +79,9 @@ def _choose_metrics(metrics: Sequence[str] | None, arguments: dict[str, str | No
         metrics = [name for name in _NEEDS if not lacking[name]]
     names = [metrics] if isinstance(metrics, str) else list(metrics)
     if not names:
-        raise ValueError(
-            "There is nothing to score. Pass label_key (known cell types), use_rep (an embedding) or both."
-        )
+        raise ValueError("There is nothing to score. Pass label_key (known types), use_rep (an embedding) or both.")
     for name in names:
-        if name not in _NEEDS:
-            raise ValueError(f"Unknown metric {name!r}. Choose from {list(_NEEDS)}.")
+        check_choice("metrics", name, _NEEDS)
         if lacking[name]:
             raise ValueError(f"The metric {name!r} needs {' and '.join(lacking[name])}. Pass that, or leave it out.")
     return names
@@ -120,3 +89,32 @@ def _choose_metrics(metrics: Sequence[str] | None, arguments: dict[str, str | No
 
 def _separation(score: Callable[..., float], embedding: np.ndarray, clusters: np.ndarray) -> float:
     return score(embedding, clusters) if 1 < len(np.unique(clusters)) < len(clusters) else np.nan
+
+
+def matched_f1(types: np.ndarray, clusters: np.ndarray) -> float:
+    """Return the mean F1 over types, under the best one-to-one pairing; unpaired types score 0."""
+    overlap = cluster.contingency_matrix(types, clusters)
+    f1 = 2 * overlap / np.add.outer(overlap.sum(axis=1), overlap.sum(axis=0))
+    return float(f1[linear_sum_assignment(f1, maximize=True)].sum() / len(f1))
+
+
+def batch_mixing(embedding: np.ndarray, types: np.ndarray, batches: np.ndarray) -> float:
+    """Return the share of same-type neighbours from other batches, relative to chance; NaN if no type can mix."""
+    scores = []
+    for cell_type in np.flatnonzero(np.bincount(types) >= _MIN_TYPE_SIZE):
+        cells = sample_rows(np.flatnonzero(types == cell_type), _MAX_TYPE_SIZE)
+        batch = batches[cells]
+        chance = 1 - np.square(np.bincount(batch) / len(cells)).sum()
+        if chance > _MIN_CHANCE:
+            search = NearestNeighbors(n_neighbors=_N_NEIGHBORS, algorithm="brute").fit(embedding[cells])
+            neighbors = search.kneighbors(return_distance=False)
+            scores.append(min(1.0, np.mean(batch[neighbors] != batch[:, None]) / chance))
+    return float(np.mean(scores)) if scores else np.nan
+
+
+def _correlation_preservation(adata: AnnData, layer: str | None, embedding: np.ndarray) -> float:
+    rows = sample_rows(np.arange(adata.n_obs), _MAX_CORRELATION_CELLS)
+    spaces = get_log_expression(adata, layer, rows=rows).toarray(), embedding[rows]
+    with np.errstate(divide="ignore", invalid="ignore"):  # A cell without counts has no correlation.
+        before, after = (np.atleast_2d(np.corrcoef(space))[np.triu_indices(len(rows), k=1)] for space in spaces)
+    return pd.Series(before).corr(pd.Series(after), min_periods=2)

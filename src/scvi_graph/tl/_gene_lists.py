@@ -1,15 +1,13 @@
-"""One calling convention: turn any earlier result into lists or rankings of genes, by group."""
+"""One calling convention: any earlier result becomes lists or rankings of genes, and results share a shape."""
 
-import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from scvi_graph.tl._arguments import check_range
+from scvi_graph.tl._arguments import as_names, check_range
 from scvi_graph.tl._tables import GeneSets, read_gene_sets
-
-__all__ = ["Genes", "Scores", "as_gene_list", "as_gene_lists", "as_rankings", "check_overlap", "measured_gene_sets"]
+from scvi_graph.utils.arrays import notice
 
 type Genes = pd.DataFrame | Mapping[str, Iterable[str]] | Iterable[str]
 type Scores = pd.DataFrame | pd.Series
@@ -27,10 +25,7 @@ def as_gene_lists(genes: Genes, n_genes: int | None = None) -> dict[str, list[st
     elif isinstance(genes, pd.Series) and pd.api.types.is_numeric_dtype(genes):
         raise ValueError("genes holds numbers. Pass gene names, such as scores.nlargest(200).index.")
     lists = genes if isinstance(genes, Mapping) else {_UNGROUPED: genes}
-    return {
-        str(group): list(dict.fromkeys([names] if isinstance(names, str) else map(str, names)))[:n_genes]
-        for group, names in lists.items()
-    }
+    return {str(group): as_names(names)[:n_genes] for group, names in lists.items()}
 
 
 def as_gene_list(genes: Genes, n_genes: int | None = None) -> list[str]:
@@ -56,11 +51,7 @@ def as_rankings(scores: Scores) -> dict[str, pd.Series]:
             "Keep one, or call adata.var_names_make_unique() before the test."
         )
     if len(values) and values.min() > 0:
-        warnings.warn(
-            "All scores are positive, as in a filtered table of markers. This analysis needs the scores of all genes: "
-            "pass the result of differential_expression.",
-            stacklevel=3,
-        )
+        notice("All scores are positive, as in a table of markers. This analysis needs a test's scores of all genes.")
     return {
         group: rows.set_index("gene")["score"].sort_values(ascending=False, kind="stable")
         for group, rows in table.groupby("group", sort=False)
@@ -105,3 +96,9 @@ def _is_detected(table: pd.DataFrame) -> np.ndarray:
     # Genes seen in neither population would form one large, arbitrarily ordered tie.
     shares = table.filter(regex=r"^non_zeros_proportion[12]$").to_numpy()
     return shares.any(axis=1) if shares.shape[1] else np.ones(len(table), dtype=bool)
+
+
+def stack_groups(tables: Mapping[str, pd.DataFrame], columns: Sequence[str]) -> pd.DataFrame:
+    """Stack each group's table under a first column `group`. Without any rows, the columns are still there."""
+    filled = [table.assign(group=str(group)) for group, table in tables.items() if len(table)]
+    return (pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()).reindex(columns=["group", *columns])

@@ -8,14 +8,13 @@ from anndata import AnnData
 from scipy import stats
 
 from scvi_graph.data import get_counts
-from scvi_graph.tl._annotations import get_groups
-from scvi_graph.tl._arguments import check_choice, check_range
+from scvi_graph.tl._arguments import check_choice, check_range, get_groups
+from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import sum_by_group
 from scvi_graph.tl._rank_sum import rank_sum_scores
 
-__all__ = ["expressed_genes", "markers"]
 
-
+@with_shared_parameters
 def markers(
     adata: AnnData,
     groupby: str = "cluster",
@@ -35,10 +34,6 @@ def markers(
 
     Parameters
     ----------
-    adata
-        Raw counts, which are normalised to 10,000 per cell here.
-    groupby
-        Column of `obs` with the groups.
     method
         `"wilcoxon"` scores by the z-score of the rank-sum test. `"cosg"` scores by `c^3 / sum(c^2)`, where
         `c` is the cosine similarity of a gene's log expression with a group's indicator and the sum runs
@@ -51,8 +46,6 @@ def markers(
         Smallest fold change: `log2(mean inside + 1) - log2(mean outside + 1)` of counts per 10,000.
     max_p_adjusted
         Largest p-value after Bonferroni's correction for all genes. COSG has no p-values.
-    layer
-        Layer with raw counts; `X` by default.
 
     Returns
     -------
@@ -92,6 +85,7 @@ def markers(
     return table if n_genes is None else table.groupby("group").head(n_genes).reset_index(drop=True)
 
 
+@with_shared_parameters
 def expressed_genes(
     adata: AnnData, groupby: str = "cluster", *, min_pct: float = 0.25, layer: str | None = None
 ) -> list[str]:
@@ -99,15 +93,9 @@ def expressed_genes(
 
     Parameters
     ----------
-    adata
-        Raw counts.
-    groupby
-        Column of `obs` with the groups.
     min_pct
         Smallest share of cells, in at least one group, in which a gene is detected. Use the value given
         to :func:`markers`.
-    layer
-        Layer with raw counts; `X` by default.
     """
     check_range("min_pct", min_pct, 0, 1)
     groups = get_groups(adata, groupby)

@@ -6,11 +6,9 @@ import networkx as nx
 import pandas as pd
 
 from scvi_graph.tl._arguments import check_range
-from scvi_graph.tl._gene_lists import Genes, as_gene_lists, check_overlap
-from scvi_graph.tl._results import stack_groups
+from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.tl._gene_lists import Genes, as_gene_lists, check_overlap, stack_groups
 from scvi_graph.tl._tables import Table, read_columns
-
-__all__ = ["modules"]
 
 _NAMES = {
     "protein1": ["protein1", "gene1", "node1", "preferredName_A", "source"],
@@ -21,6 +19,7 @@ _COLUMNS = ["module", "score", "gene", "degree", "partners"]
 _STRING_SCALE = 1000
 
 
+@with_shared_parameters
 def modules(
     genes: Genes, network: Table, *, n_genes: int | None = None, min_score: float = 0.7, node_score_cutoff: float = 0.2
 ) -> pd.DataFrame:
@@ -31,14 +30,10 @@ def modules(
 
     Parameters
     ----------
-    genes
-        Each group's genes, as for :func:`enrich`.
     network
         A table or text file, such as STRING's with gene symbols, with the columns `protein1` and `protein2`
         (or `gene1`, `node1`, `source` and their partners) and optionally `combined_score` (or `score`, `weight`).
         Scores run from 0 to 1, or to 1,000 if any exceeds 1.
-    n_genes
-        How many of each group's first genes to use; all by default.
     min_score
         Interactions count if their score, from 0 to 1, exceeds this.
     node_score_cutoff

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-__all__ = ["GeneSets", "Table", "read_columns", "read_gene_sets"]
+from scvi_graph.tl._arguments import as_names
+from scvi_graph.utils.arrays import notice
 
 type Table = pd.DataFrame | str | PathLike[str]
 type GeneSets = Mapping[str, Iterable[str]] | Table
@@ -19,8 +19,8 @@ type GeneSets = Mapping[str, Iterable[str]] | Table
 _NO_BREAK_SPACE = "\xa0"  # It comes with text pasted from the web, and would split a set in two.
 _GENE_WEIGHT = re.compile(r",[-\d.]+$")  # Enrichr's files have "CD3E,1.0".
 _GENE_SET_COLUMNS = {
-    "term": ["term", "gene_set", "gs_name", "pathway", "cell_type", "group", "cluster", "source", "tf"],
-    "gene": ["gene", "gene_symbol", "symbol", "marker", "target"],
+    "term": ["term", "gene_set", "gs_name", "pathway", "cell_name", "cell_type", "group", "cluster", "source", "tf"],
+    "gene": ["gene", "gene_symbol", "official_gene_symbol", "symbol", "marker", "target"],
 }
 
 
@@ -31,34 +31,47 @@ def read_gene_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
     ----------
     gene_sets
         A GMT file (`.gmt` or `.gmt.gz`), a mapping from names to genes, or a table or text file with one
-        row for each member and the columns `term` (or `gene_set`, `gs_name`, `pathway`, `cell_type`, `group`,
-        `cluster`, `source`, `tf`) and `gene` (or `gene_symbol`, `symbol`, `marker`, `target`).
+        row for each member and the columns `term` (or `gene_set`, `gs_name`, `pathway`, `cell_name`, `cell_type`,
+        `group`, `cluster`, `source`, `tf`) and `gene` (or `gene_symbol`, `symbol`, `marker`, `target`).
 
     Returns
     -------
     Each set's genes, without repeats. Sets of the same name are merged.
     """
-    pairs: Iterable[tuple[str, Iterable[str]]]
     if isinstance(gene_sets, Mapping):
-        pairs = ((term, [genes] if isinstance(genes, str) else genes) for term, genes in gene_sets.items())
+        pairs = list(gene_sets.items())
     elif not isinstance(gene_sets, pd.DataFrame) and str(gene_sets).lower().endswith((".gmt", ".gmt.gz")):
         pairs = _read_gmt(_existing(gene_sets))
     else:
-        pairs = iter(read_columns(gene_sets, "gene sets", _GENE_SET_COLUMNS).groupby("term", sort=False)["gene"])
-    members: dict[str, dict[str, None]] = {}
+        pairs = list(_read_members(_as_table(gene_sets)).groupby("term", sort=False)["gene"])
+    members: dict[str, list[str]] = {}
     for term, genes in pairs:
-        members.setdefault(str(term), {}).update(dict.fromkeys(map(str, genes)))
+        members.setdefault(str(term), []).extend(as_names(genes))
     if not any(members.values()):
         raise ValueError("The gene sets hold no genes. Pass at least one set with members.")
-    return {term: list(genes) for term, genes in members.items() if genes}
+    return {term: as_names(genes) for term, genes in members.items() if genes}
 
 
-def _read_table(path: str | PathLike[str]) -> pd.DataFrame:
+def _read_members(table: pd.DataFrame) -> pd.DataFrame:
+    terms, genes = (_find_column(table, aliases) for aliases in _GENE_SET_COLUMNS.values())
+    if terms is not None and genes is not None:
+        if _simplified(terms.name) == "cellname":
+            # CellMarker lists several genes in a field, and leaves it blank for a marker that is not a gene.
+            listed = genes.astype("string").str.findall(r"[^\s,\[\]]+")
+            table = pd.DataFrame({"term": terms, "gene": listed}).explode("gene").dropna(subset="gene")
+        elif _simplified(terms.name) == "celltype" and terms.nunique() == 1:
+            n_values = table.select_dtypes(exclude="number").astype(str).nunique()
+            if others := list(n_values.index[n_values.between(2, genes.nunique() - 1)]):
+                raise ValueError(f"{terms.name!r} never varies. Name the types' column 'term': is it in {others}?")
+    return read_columns(table, "gene sets", _GENE_SET_COLUMNS)
+
+
+def _as_table(path: Table) -> pd.DataFrame:
     """Read a delimited text file with a header, keeping every field as text: `NA` may be a name."""
+    if isinstance(path, pd.DataFrame):
+        return path
     try:
-        return pd.read_csv(
-            _existing(path), sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False
-        )
+        return pd.read_csv(_existing(path), sep=None, engine="python", encoding="utf-8-sig", dtype=str, na_filter=False)
     except (UnicodeError, csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         raise ValueError(
             f"Cannot read {path} ({error}). Save it as CSV or TSV in UTF-8, with the column names in the first line."
@@ -69,7 +82,7 @@ def read_columns(
     source: Table, what: str, names: Mapping[str, Sequence[str]], numbers: Mapping[str, Sequence[str]] | None = None
 ) -> pd.DataFrame:
     """Return the required text columns `names` and the optional `numbers` (1 if absent), found by their aliases."""
-    table = source if isinstance(source, pd.DataFrame) else _read_table(source)
+    table = _as_table(source)
     result = pd.DataFrame(index=pd.RangeIndex(len(table)))
     for name, aliases in names.items():
         if (column := _find_column(table, aliases)) is None:
@@ -89,11 +102,7 @@ def read_columns(
     for name, aliases in (numbers or {}).items():
         column = _find_column(table, aliases)
         if column is None and table.shape[1] > len(names):
-            warnings.warn(
-                f"The table of {what} has none of the columns {list(aliases)}, so every row has {name} 1. "
-                f"If one of {list(table.columns[:10])} holds it, rename that column.",
-                stacklevel=3,
-            )
+            notice(f"Every row has {name} 1. If a column of the {what} holds it, name that one of {list(aliases)}.")
         result[name] = 1.0 if column is None else _as_numbers(column[result.index], what)
     return result
 
@@ -104,7 +113,7 @@ def _existing(path: str | PathLike[str]) -> Path:
     return Path(path)
 
 
-def _read_gmt(path: Path) -> list[tuple[str, list[str]]]:
+def _read_gmt(path: Path) -> list[tuple[str, Iterable[str]]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
@@ -122,12 +131,13 @@ def _read_gmt(path: Path) -> list[tuple[str, list[str]]]:
     return [(fields[0], [_GENE_WEIGHT.sub("", gene) for gene in fields[2:] if gene]) for fields in lines if any(fields)]
 
 
-def _find_column(table: pd.DataFrame, aliases: Sequence[str]) -> pd.Series | None:
-    def simplified(name: object) -> str:
-        return re.sub(r"[\W_]", "", str(name)).lower()
+def _simplified(name: object) -> str:
+    return re.sub(r"[\W_]", "", str(name)).lower()
 
-    headers = [simplified(header) for header in table.columns]
-    found = [headers.index(simplified(alias)) for alias in aliases if simplified(alias) in headers]
+
+def _find_column(table: pd.DataFrame, aliases: Sequence[str]) -> pd.Series | None:
+    headers = [_simplified(header) for header in table.columns]
+    found = [headers.index(alias) for alias in map(_simplified, aliases) if alias in headers]
     return table.iloc[:, found[0]].reset_index(drop=True) if found else None
 
 
