@@ -12,4 +12,4 @@ from benchmarks.study import Case, Run
 def preprocessed(run: Run, case: Case, adata: AnnData) -> tuple[Any, Any]:
     """Give a barely trained model, and its cells with their graph and principal components."""
     model = fits.train(replace(run, max_epochs=1), case, adata, n_clusters=1)
-    return model, model._embedded(None)
+    return model, model._embed(None)

@@ -7,10 +7,9 @@ from anndata import AnnData
 from benchmarks import fits, internals, scores, sets
 from benchmarks.study import MODELS, Case, Record, Run, Study
 from benchmarks.tables import markdown, means
-from scvi_graph.clustering import Evidence, partition
-from scvi_graph.model._presets import SCMGCA_PRESETS, ZIGACL_PRESETS
+from scvi_graph.clustering import ClusteringData, partition
+from scvi_graph.settings import PRESETS
 
-_PRESETS = {"SCMGCA": SCMGCA_PRESETS, "ZIGACL": ZIGACL_PRESETS}
 _CHANGES = {
     "no-graph": {"graph": "none", "graph_loss": "none"},
     "knn-graph": {"graph": "knn"},
@@ -45,7 +44,7 @@ _UNKNOWN = "-k-unknown"
 
 def changes(method: str, condition: str) -> dict | None:
     """Give a condition's settings, or None if they would leave the model as it is."""
-    default, paper = _PRESETS[method]["default"], _PRESETS[method]["paper"]
+    default, paper = PRESETS[method]["default"], PRESETS[method]["paper"]
     if condition in _REVERTED:
         changed = {_REVERTED[condition]: getattr(paper, _REVERTED[condition])}
     else:
@@ -77,15 +76,17 @@ def measure(run: Run, case: Case) -> Record | None:
 def partition_components(run: Run, case: Case, adata: AnnData, n_clusters: int | None) -> fits.Fit:
     """Partition the graph's own principal components as the model would its embedding."""
     model, embedded = internals.preprocessed(run, case, adata)
-    nodes = embedded.nodes
-    counts = embedded.cells.take(None, model._trained().preprocessor.genes)
-    filled = np.flatnonzero(~nodes.is_empty)
-    evidence = Evidence(counts[filled], nodes.points[filled], nodes.covariates[filled, 0])
+    graph = embedded.graph
+    counts = model._cells(None).take(None, model._engine.modelled_genes)
+    filled = np.flatnonzero(~graph.is_empty)
+    evidence = ClusteringData(counts[filled], graph.points[filled], graph.covariates[filled, 0])
     points = evidence.smoothed if case.condition.startswith("smoothed") else evidence.points
-    leaves, hierarchy = partition(points, evidence, model.settings, n_clusters, np.random.default_rng(case.seed))
+    leaves, hierarchy = partition(
+        points, evidence, model.settings.partition, n_clusters, np.random.default_rng(case.seed)
+    )
     labels = np.zeros(adata.n_obs, dtype=int)
     labels[filled] = hierarchy.cut()[leaves]
-    return fits.Fit(nodes.points, labels)
+    return fits.Fit(graph.points, labels)
 
 
 def report(_: Run, rows: pd.DataFrame) -> str:

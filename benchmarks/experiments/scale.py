@@ -36,7 +36,7 @@ def backed(run: Run, case: Case) -> Record:
 def recall(run: Run, case: Case) -> Record:
     adata = anndata.read_h5ad(large.cells_file(run, case.set, int(case.condition)), backed="r")
     model, embedded = internals.preprocessed(run, case, adata)
-    points, n_neighbors = embedded.nodes.points, model.settings.n_neighbors
+    points, n_neighbors = embedded.graph.points, model.settings.n_neighbors
     start = time.perf_counter()
     found = nearest_neighbors(points, n_neighbors, model.module.device)[1]
     seconds = time.perf_counter() - start

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from scvi_graph.clustering import Evidence
+from scvi_graph.clustering import ClusteringData
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,6 @@ def populations():
         counts = sparse.csr_array(rng.poisson(rates[types]).astype(np.float32))
         points = (10 * np.eye(12)[types] + rng.standard_normal((len(types), 12))).astype(np.float32)
         points -= points.mean(axis=0)
-        return points, Evidence(counts, points, np.zeros(len(types), dtype=int)), types
+        return points, ClusteringData(counts, points, np.zeros(len(types), dtype=int)), types
 
     return make

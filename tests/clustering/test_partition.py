@@ -9,13 +9,10 @@ from sklearn.metrics import adjusted_rand_score, rand_score
 from scvi_graph.clustering import partition, stability
 from scvi_graph.clustering._partition import most_typical
 from scvi_graph.clustering._starts import spectral_labels
-from scvi_graph.settings import Settings
-
-QUICK = Settings(n_trees=3)
 
 
-def cluster(latent, evidence, n_clusters=None, settings=QUICK):
-    leaves, hierarchy = partition(latent, evidence, settings, n_clusters, np.random.default_rng(0))
+def cluster(latent, evidence, n_clusters=None, method="merge"):
+    leaves, hierarchy = partition(latent, evidence, method, n_clusters, np.random.default_rng(0), n_trees=3)
     return hierarchy.cut()[leaves], hierarchy
 
 
@@ -50,7 +47,7 @@ def test_a_gap_without_markers_is_not_a_cluster(populations):
 def test_any_number_of_clusters_is_given(populations, n_cells, share, method):
     latent, evidence, _ = populations([n_cells])
     n_clusters = max(1, int(share * n_cells))
-    labels, _ = cluster(latent, evidence, n_clusters, Settings(n_trees=2, partition=method))
+    labels, _ = cluster(latent, evidence, n_clusters, method)
     assert len(np.unique(labels)) == n_clusters
 
 
@@ -67,7 +64,7 @@ def test_spectral_clustering_follows_the_graph(populations):
 def test_a_type_is_stable_and_half_of_one_is_not(populations):
     latent, evidence, types = populations([200, 100])
     labels = np.where((types == 0) & (np.arange(300) % 2 == 0), 2, types)
-    found = stability(latent, evidence, QUICK, labels, 3, np.random.default_rng(0))
+    found = stability(latent, evidence, "merge", labels, 3, np.random.default_rng(0))
     assert found[1] > 0.7
     assert max(found[0], found[2]) < 0.6
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from scvi_graph.clustering._evidence import Groups
-from scvi_graph.clustering._separation import Judge, clearance, moments_of
+from scvi_graph.clustering._groups import Groups
+from scvi_graph.clustering._separation import MergeScorer, clearance, moments_of
 from scvi_graph.utils.arrays import group_means
 
 
@@ -18,7 +18,7 @@ def test_small_types_that_the_embedding_crowds_are_separate_unless_they_overlap(
     points = points + np.float32(20) * (types == 0)[:, None]
     toward = np.outer(types == 2, points[types == 1].mean(axis=0) - points[types == 2].mean(axis=0))
     evidence = replace(evidence, points=(points + closeness * toward).astype(np.float32))
-    separations, _ = Judge(points + 0.9 * toward, evidence)([(1, 2), (0, 1)], types, Groups(types, evidence))
+    separations, _ = MergeScorer(points + 0.9 * toward, evidence)([(1, 2), (0, 1)], types, Groups(types, evidence))
     assert (separations[0] >= 1) == is_separate
 
 
@@ -29,7 +29,7 @@ def test_a_few_odd_cells_do_not_weaken_the_other_splits(populations):
     evidence, counts = replace(evidence, points=overlapping), evidence.counts.toarray()
     counts[types == 2] = 400 * np.eye(200)[-1]
     separations = [
-        Judge(points, each)([(0, 1), (0, 2)], types, Groups(types, each))[0][0]
+        MergeScorer(points, each)([(0, 1), (0, 2)], types, Groups(types, each))[0][0]
         for each in (evidence, replace(evidence, counts=sparse.csr_array(counts)))
     ]
     assert separations[1] == pytest.approx(separations[0], rel=0.02)

@@ -5,6 +5,7 @@ import re
 import sys
 import tomllib
 from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 
 import pytest
@@ -19,18 +20,27 @@ def table(repository):
 
 
 @pytest.fixture(scope="module")
-def imports(repository):
-    """The dotted names that each folder or top-level module imports, also inside functions."""
-    package, found = repository / "src" / "scvi_graph", defaultdict(set)
-    for path in package.rglob("*.py"):
-        names = found[path.relative_to(package).parts[0].removesuffix(".py")]
+def modules(repository):
+    """The dotted names that each module imports, also inside functions."""
+    source, found = repository / "src", defaultdict(set)
+    for path in source.rglob("*.py"):
+        names = found[".".join(path.relative_to(source).with_suffix("").parts).removesuffix(".__init__")]
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
                 names.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{path} has a relative import"
                 names.update(f"{node.module}.{alias.name}" for alias in node.names)
-    del found["__init__"]
+    return found
+
+
+@pytest.fixture(scope="module")
+def imports(modules):
+    """The same for each layer."""
+    found = defaultdict(set)
+    for module, names in modules.items():
+        if "." in module:
+            found[module.split(".")[1]] |= names
     return found
 
 
@@ -48,6 +58,15 @@ def test_layers_import_only_what_the_table_allows(table, imports):
     for part, names in imports.items():
         layers = {name.split(".")[1] for name in names if re.match(r"scvi_graph\.[a-z]", name)}
         assert layers - {part, "utils", "settings"} <= table[part][1], part
+
+
+def test_no_modules_import_each_other_in_a_circle(modules):
+    def module_of(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    # The root only names what it imports on first use.
+    needs = {module: set(map(module_of, names)) for module, names in modules.items() if module != "scvi_graph"}
+    assert set(TopologicalSorter(needs).static_order()) >= needs.keys()
 
 
 def test_the_engine_knows_nothing_of_anndata(table, imports):

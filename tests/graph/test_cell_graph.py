@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from scvi_graph.graph import build_graph, choose_landmarks
-from scvi_graph.graph._cell_graph import _REACH
+from scvi_graph.graph._cell_graph import _REACH, build_graph
 from scvi_graph.settings import Settings
+from scvi_graph.utils.kmeans import small_groups
 
 KINDS = ["ppmi", "knn", "proximity"]
 
@@ -17,7 +17,7 @@ def build(points, landmarks, is_empty=None, **changes):
     is_empty = np.zeros(len(points), dtype=bool) if is_empty is None else is_empty
     settings = Settings().updated({"metric": "euclidean", "n_neighbors": 6} | changes)
     points, landmarks = points.astype(np.float32), landmarks.astype(np.float32)
-    graph, homes = build_graph(points, is_empty, landmarks, settings, torch.device("cpu"))
+    graph, homes = build_graph(points, is_empty, landmarks, settings, settings.metric, torch.device("cpu"))
     return graph.toarray(), homes
 
 
@@ -87,5 +87,5 @@ def test_no_graph_and_no_counts_leave_every_node_alone():
 @given(st.integers(10, 400), st.integers(0, 999))
 def test_a_landmark_averages_at_least_ten_cells(n_cells, seed):
     rng = np.random.default_rng(seed)
-    groups = choose_landmarks(rng.standard_cauchy((n_cells, 3)).astype(np.float32), rng)
+    groups = small_groups(rng.standard_cauchy((n_cells, 3)).astype(np.float32), 400, 15, rng)
     assert np.bincount(groups).min() >= 10

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.neighbors import kneighbors_graph
 
-from scvi_graph.graph import _weights, scale_edges
-from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
+from scvi_graph.graph import _weights
+from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity, scale_edges
 
 
 def neighbor_distances(n_points, n_neighbors, seed, n_dimensions=3):

@@ -49,7 +49,7 @@ def test_descriptions_need_no_data(any_model, cells, saved, capsys):
     assert callable(getattr(any_model, values["get_normalized_function_name"]))
     assert list(any_model.get_var_names()) == list(cells.var_names)
     assert any_model.get_setup_arg("batch_key") == any_model.load_registry(saved)["setup_args"]["batch_key"] == "batch"
-    assert set(any_model.get_state_registry("batch").categorical_mapping) in ({"batch_0", "batch_1"}, {"batch_2"})
+    assert set(any_model.get_state_registry("batch").categorical_mapping) - {"batch_2"} == {"batch_0", "batch_1"}
     views = any_model.view_registry, any_model.view_anndata_setup, any_model.view_setup_method_args
     for view in (*views, lambda: any_model.view_setup_args(saved)):
         view()

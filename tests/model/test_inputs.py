@@ -261,16 +261,6 @@ def test_results_follow_the_models_cells_when_they_are_filtered_in_place(model):
     assert model.predict().equals(labels.iloc[:100:-1])
 
 
-def test_results_outlast_a_normalisation_in_place(model):
-    labels = model.predict()
-    model.adata.X.data[:] = np.log1p(model.adata.X.data)
-    assert model.cell_summary()["cluster"].equals(labels)
-    with pytest.warns(UserWarning, match="Stability needs the raw counts"):
-        assert model.cluster_summary()["stability"].isna().all()
-    with pytest.raises(ValueError, match="raw counts"):
-        model.get_normalized_expression(library_size="latent")
-
-
 def test_genes_are_aligned_by_name(trained, cells):
     extra = cells[:, :10].copy()
     extra.var_names = "other_" + extra.var_names

@@ -12,7 +12,7 @@ def diagonal(n_cells, n_genes):
 
 
 def test_too_many_cells_or_genes_are_refused_at_setup(model_class, cells, monkeypatch):
-    monkeypatch.setattr("scvi_graph.model._setup.MAX_CELLS", 239)
+    monkeypatch.setattr("scvi_graph.data._manager.MAX_CELLS", 239)
     with pytest.raises(ValueError, match="240 cells are more than the limit of 239"):
         model_class.setup_anndata(cells)
     with pytest.raises(ValueError, match="Cells must be the rows"):
@@ -28,7 +28,7 @@ def test_too_many_batches_are_refused_at_setup(model_class):
 
 @pytest.mark.parametrize(
     "options",
-    [{"n_clusters": limits.MAX_CLUSTERS + 1}, {"n_genes": limits.MAX_MODELLED_GENES + 1}, {"n_leaves": 10**6}],
+    [{"n_clusters": limits.MAX_CLUSTERS + 1}, {"n_genes": limits.MAX_MODELLED_GENES + 1}],
 )
 def test_too_large_a_model_is_refused(model_class, options):
     adata = diagonal(limits.MAX_CLUSTERS + 1, limits.MAX_MODELLED_GENES + 1)

@@ -2,7 +2,6 @@ import errno
 import io
 import os
 import pickle
-import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from anndata import AnnData
+from mudata import MuData
+from scvi.model import SCVI
 
 from scvi_graph import SCMGCA, ZIGACL, datasets
 from scvi_graph.model import load_model_class
@@ -114,9 +116,9 @@ def test_a_damaged_file_is_named(model_class, saved, tmp_path, damage):
 @pytest.mark.parametrize(
     ("alter", "message"),
     [
-        (lambda saved: saved["attr_dict"].update(format_version_=2), "format 2"),
+        (lambda saved: saved["attr_dict"].update(format_version_=3), "format 3"),
         (lambda saved: saved["attr_dict"].pop("format_version_"), "not a model saved by"),
-        (lambda saved: saved["attr_dict"].pop("fitted_"), "incomplete"),
+        (lambda saved: saved["attr_dict"].pop("engine_"), "incomplete"),
         (lambda saved: saved["model_state_dict"].popitem(), "incomplete"),
     ],
 )
@@ -156,17 +158,62 @@ def test_the_file_stops_growing_with_the_cells(fit, tmp_path):
     assert sizes[1] - sizes[0] < 4 * 6_500
 
 
-def test_the_format_is_pinned(model_class, tmp_path):
-    """A change here needs a new `FORMAT_VERSION`, and a loader for the old one."""
-    tools = runpy.run_path(str(STORED / "regenerate.py"))
-    tools["train"](model_class, tools["simulate"]()).save(tmp_path / "model")
-    pinned = (STORED / model_class.__name__ / "layout.txt").read_text().splitlines()
-    assert tools["layout"](tmp_path / "model") == pinned
+def test_a_zeroed_block_is_refused(model_class, saved, tmp_path):
+    content = (saved / "model.pt").read_bytes()
+    start = content.index(
+        torch.load(saved / "model.pt")["model_state_dict"]["decoder.log_means.weight"].numpy().tobytes()
+    )
+    (tmp_path / "model.pt").write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
+    with pytest.raises(ValueError, match=r"damaged.*checksum"):
+        model_class.load(tmp_path)
 
 
-def test_a_model_of_format_1_still_gives_its_labels(model_class, tmp_path):
-    folder = shutil.copytree(STORED / model_class.__name__, tmp_path / "model")
-    cells = runpy.run_path(str(STORED / "regenerate.py"))["read_cells"]()
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="has no limit on the size of files")
+def test_a_full_disk_under_the_cells_is_an_error_and_no_crash(trained, tmp_path):
+    trained.save(tmp_path / "model", save_anndata=True)
+    script = f"""
+import resource, scvi_graph
+model = scvi_graph.{type(trained).__name__}.load("model")
+resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+model.save("copy", save_anndata=True)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, os.strerror(errno.EFBIG) in ended.stderr) == (1, True)
+    assert not (tmp_path / "copy").exists()
+
+
+@pytest.mark.parametrize("open_model", ["load", "load_query_data"])
+def test_loading_leaves_the_users_setup_alone(model_class, saved, cells, open_model):
+    cells.obs["site"] = ["a", "b", "c"] * 80
+    for kind in (model_class, SCVI):
+        kind.setup_anndata(cells, batch_key="site")
+    obs, uns = cells.obs.copy(), dict(cells.uns)
+    model_class.load(saved, cells) if open_model == "load" else model_class.load_query_data(cells, saved)
+    assert (cells.obs.equals(obs), dict(cells.uns)) == (True, uns)
+    assert "3 batches" in repr(model_class(cells))
+
+
+def test_categories_that_no_cell_has_are_not_saved(fit, cells, tmp_path):
+    cells.obs["batch"] = cells.obs["batch"].cat.add_categories("dropped donor")
+    cells.obs["site"] = pd.Categorical(["a", "b"] * 120, categories=["a", "b", "dropped site"])
+    fit(cells, covariates=["site"], max_epochs=1).to_hub_model(tmp_path / "model")
+    assert b"batch_1" in contents(tmp_path / "model")["model.pt"]
+    assert not any(b"dropped" in content for content in contents(tmp_path / "model").values())
+
+
+def stored_cells():
+    """The cells of the models in `saved`, which a release wrote and which must never be written anew."""
+    table = pd.read_csv(STORED / "cells.csv", index_col=0)
+    counts = table.drop(columns="batch")
+    return MuData({"rna": AnnData(counts.iloc[:, 12:], obs=table[["batch"]]), "adt": AnnData(counts.iloc[:, :12])})
+
+
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_a_model_of_format_1_still_gives_its_labels(model_class, tmp_path, is_saved_again):
+    folder, cells = shutil.copytree(STORED / model_class.__name__, tmp_path / "model"), stored_cells()
+    if is_saved_again:
+        model_class.load(folder).save(folder, overwrite=True)
     expected = pd.read_csv(folder / "results.csv", index_col=0, dtype={"cluster": str})
     model = model_class.load(folder, cells, accelerator="cpu")
     assert model.predict().tolist() == expected.pop("cluster").tolist()

@@ -8,8 +8,8 @@ def first_layer_error(parts, n_repeats):
     minibatch = parts.sampler.minibatch(np.tile(np.arange(60), n_repeats), is_noisy=False)
     edges = minibatch["edges"][0]
     sampled = edges.gather(minibatch["features"], edges.weights)[: 60 * n_repeats].reshape(n_repeats, 60, -1)
-    exact = (parts.nodes.graph @ parts.nodes.features)[:60]
-    return np.linalg.norm(sampled.mean(dim=0).numpy() - exact) / np.linalg.norm(parts.nodes.features[:60])
+    exact = (parts.graph.weights @ parts.graph.features)[:60]
+    return np.linalg.norm(sampled.mean(dim=0).numpy() - exact) / np.linalg.norm(parts.graph.features[:60])
 
 
 @pytest.mark.parametrize("fan_out", [1, 3])
@@ -27,9 +27,9 @@ def test_trees_hold_the_cells_and_only_true_neighbours(assemble):
     parts = assemble("SCMGCA", fan_out=2, edge_dropout=0)
     positions = np.array([5, 3, 40, 17])
     minibatch = parts.sampler.minibatch(positions, is_noisy=False)
-    nodes = (minibatch["features"].numpy()[:, None] == parts.nodes.features).all(axis=2).argmax(axis=1)
+    nodes = (minibatch["features"].numpy()[:, None] == parts.graph.features).all(axis=2).argmax(axis=1)
     assert nodes[minibatch["cells"]].tolist() == positions.tolist()
-    graph = parts.nodes.graph.toarray()
+    graph = parts.graph.weights.toarray()
     assert graph[positions, nodes[minibatch["partners"]]].all()
     for edges in minibatch["edges"]:
         receivers, senders = nodes[edges.index.as_tensor().numpy()]
@@ -41,4 +41,4 @@ def test_dropped_edges_go_to_the_landmark(assemble):
     minibatch = parts.sampler.minibatch(np.arange(60), is_noisy=False)
     edges = minibatch["edges"][0]
     received = edges.gather(minibatch["features"], edges.weights)[:60]
-    assert_allclose(received, parts.nodes.features[parts.nodes.homes[:60]], atol=1e-5)
+    assert_allclose(received, parts.graph.features[parts.graph.nearest_landmarks[:60]], atol=1e-5)

@@ -26,24 +26,17 @@ def test_the_inner_product_loss_follows_equations_9_and_10(n_cells, seed):
         assert_allclose(found, wanted, atol=1e-9)
 
 
-@given(st.integers(1, 30), st.sampled_from([0.0, 0.3, 1.0]), st.integers(0, 999))
-def test_the_contrastive_loss_picks_a_partner_by_a_cauchy_kernel(n_cells, repulsion, seed):
+@given(st.integers(1, 30), st.integers(0, 999))
+def test_the_contrastive_loss_picks_a_partner_by_a_cauchy_kernel(n_cells, seed):
     rng = np.random.default_rng(seed)
     (cells, partners), covariates = rng.normal(size=(2, n_cells, 3)), rng.integers(2, size=(n_cells, 2))
-    kernel = np.where(cdist(covariates, covariates) > 0, repulsion, 1) / (1 + cdist(cells, partners) ** 2)
-    found = contrastive_loss(*map(torch.from_numpy, (cells, partners, covariates)), repulsion)
+    kernel = (cdist(covariates, covariates) == 0) / (1 + cdist(cells, partners) ** 2)
+    found = contrastive_loss(*map(torch.from_numpy, (cells, partners, covariates)))
     assert_allclose(found, -np.log(np.diag(kernel) / kernel.sum(axis=1)).mean(), atol=1e-6)
 
 
-def test_without_repulsion_pulling_batches_apart_gains_nothing():
+def test_pulling_batches_apart_gains_nothing():
     torch.manual_seed(0)
     cells, partners, batches = torch.randn(20, 3), torch.randn(20, 3), torch.arange(20)[:, None] % 2
-
-    def gain(repulsion):
-        together, apart = (
-            contrastive_loss(cells + s * batches, partners + s * batches, batches, repulsion) for s in (0, 5)
-        )
-        return together - apart
-
-    assert abs(gain(0.0)) < 1e-4
-    assert gain(1.0) > 0.3
+    together, apart = (contrastive_loss(cells + s * batches, partners + s * batches, batches) for s in (0, 5))
+    assert abs(together - apart) < 1e-4

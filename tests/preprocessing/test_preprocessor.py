@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scvi_graph import datasets
-from scvi_graph.preprocessing import Counts, Observations, Preprocessor
+from scvi_graph.preprocessing import Cells, Counts, Preprocessor
 from scvi_graph.settings import Settings
 
 ADATA = datasets.simulate(200, 120, 3, n_batches=2)
@@ -14,7 +14,7 @@ CODES = 1 + ADATA.obs["batch"].cat.codes.to_numpy().astype(np.int64)[:, None]
 def observe(rows=slice(None), genes=slice(None)):
     columns = np.full(120, -1)
     columns[genes] = np.arange(len(columns[genes]))
-    return Observations(Counts(DENSE[rows][:, genes]), columns, CODES[rows], (3,))
+    return Cells(Counts(DENSE[rows][:, genes]), columns, CODES[rows], (3,))
 
 
 @pytest.fixture(scope="module", params=["clusters", "zscore", "none"])

@@ -3,7 +3,7 @@ from dataclasses import asdict, fields
 import numpy as np
 import pytest
 
-from scvi_graph.settings import Settings
+from scvi_graph.settings import GraphSettings, Settings
 
 
 def test_the_defaults_pass_their_own_checks():
@@ -15,6 +15,10 @@ def test_changes_make_a_copy_with_plain_values():
     found = Settings().updated(changes)
     assert repr([getattr(found, name) for name in changes]) == "[7, 0.5, (4, 2), 0]"
     assert found.graph == Settings().graph
+
+
+def test_a_stage_gets_its_own_settings_alone():
+    assert Settings(n_neighbors=7, n_latent=3).group(GraphSettings) == GraphSettings(n_neighbors=7)
 
 
 def test_a_misspelt_setting_gets_a_suggestion():

@@ -27,7 +27,7 @@ class Witness(Callback):
         seen = {
             "cells": self.cells,
             "weights": plan.module.state_dict(),
-            "labels": plan.progress.guidance.labels.tolist(),
+            "labels": plan.state.clusters.labels.tolist(),
         }
         torch.save(seen, f"{self.name}-rank{trainer.global_rank}.pt")
 

@@ -106,7 +106,7 @@ def test_held_out_cells_are_not_trained_on_but_are_labelled(new_model, preset):
     trained_on = set()
 
     def note(trainer, plan, batch, step):
-        trained_on.update(trainer.datamodule.pool.cells[batch["positions"].numpy()])
+        trained_on.update(trainer.datamodule.training_set.cells[batch["positions"].numpy()])
 
     options = {"train_size": 0.7, "validation_size": 0.255, "check_val_every_n_epoch": 2, "num_sanity_val_steps": 1}
     model = train(
@@ -173,6 +173,14 @@ def test_ctrl_c_leaves_the_model_untrained_and_ready(new_model, have_equal_weigh
         train(model, callbacks=[at_epoch(9, press_ctrl_c)])
     assert (model.is_trained, model.history, signal.getsignal(signal.SIGINT)) == (False, None, handler)
     assert have_equal_weights(train(model).module.state_dict(), train(new_model()).module.state_dict())
+
+
+@pytest.mark.parametrize("hook", ["on_train_batch_end", "on_train_epoch_end", "on_train_end"])
+def test_sigterm_ends_the_program_with_status_143(new_model, hook):
+    model, handler = new_model(), signal.getsignal(signal.SIGTERM)
+    with pytest.raises(SystemExit) as caught:
+        train(model, 2, callbacks=[LambdaCallback(**{hook: lambda *_: signal.raise_signal(signal.SIGTERM)})])
+    assert (caught.value.code, model.is_trained, signal.getsignal(signal.SIGTERM)) == (143, False, handler)
 
 
 def test_a_second_fit_continues_and_drops_the_names(new_model):

@@ -8,20 +8,13 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """Leaves in the order of their dendrogram, so that every cluster is a run of consecutive leaves.
+    """Leaves in the order of their dendrogram, so that every cluster is a run of consecutive leaves."""
 
-    Attributes
-    ----------
-    separations
-        Between each leaf and the next: how distinct the two branches that meet there are.
-    sizes
-        Cells in each leaf.
-    n_clusters
-        The level chosen.
-    """
-
+    #: Between each leaf and the next: how distinct the two branches that meet there are.
     separations: np.ndarray
+    #: Cells in each leaf.
     sizes: np.ndarray
+    #: The level chosen.
     n_clusters: int
 
     def cut(self, n_clusters: int | None = None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scvi_graph.clustering._evidence import Groups
+from scvi_graph.clustering._groups import Groups
 
 #: Pairs of groups in the order of their joining. The first of a pair stands for both from then on.
 Merges = list[tuple[int, int]]

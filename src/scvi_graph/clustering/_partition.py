@@ -6,35 +6,40 @@ from itertools import combinations
 
 import numpy as np
 
-from scvi_graph.clustering._evidence import Evidence, Groups
+from scvi_graph.clustering._groups import ClusteringData, Groups
 from scvi_graph.clustering._hierarchy import Hierarchy
 from scvi_graph.clustering._merging import merge
-from scvi_graph.clustering._separation import Judge
+from scvi_graph.clustering._separation import MergeScorer
 from scvi_graph.clustering._starts import first_labels
-from scvi_graph.settings import Settings
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table
 from scvi_graph.utils.kmeans import kmeans
 
 #: Each cell's leaf, and the leaves' hierarchy.
 Tree = tuple[np.ndarray, Hierarchy]
 
-_USUAL_LEAVES = 120
+MAX_LEAVES, _USUAL_LEAVES = 224, 120
+_N_TREES = 16
 _CHEAP_LEAVES = 160  # Beyond, trees are fewer: their cost grows with the square of their leaves.
 _CELLS_PER_LEAF = 12
 _LEAST_SPREAD = 0.01  # A few cells all have the same neighbours, and so the same mean.
 
 
 def partition(
-    latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
+    latent: np.ndarray,
+    data: ClusteringData,
+    method: str,
+    n_clusters: int | None,
+    rng: np.random.Generator,
+    n_trees: int = _N_TREES,
 ) -> Tree:
     """Give each cell's leaf, and the leaves' hierarchy. Only identical cells give fewer clusters than asked."""
-    if settings.partition == "merge":
-        return _merged(latent, evidence, settings, n_clusters, rng)
+    if method == "merge":
+        return _merged(latent, data, n_trees, n_clusters, rng)
     if n_clusters is None:
         # The papers give no rule, and their embeddings do not draw neighbours together as the rule here expects.
-        n_clusters = _merged(evidence.smoothed, evidence, settings, None, rng)[1].n_clusters
-    leaves = first_labels(settings.partition, latent, evidence.neighbors, n_clusters, rng)
-    return _tree(leaves, Judge(latent, evidence), n_clusters)
+        n_clusters = _merged(data.smoothed, data, n_trees, None, rng)[1].n_clusters
+    leaves = first_labels(method, latent, data.neighbors, n_clusters, rng)
+    return _tree(leaves, MergeScorer(latent, data), n_clusters)
 
 
 def most_typical(labellings: Sequence[np.ndarray]) -> int:
@@ -48,15 +53,15 @@ def most_typical(labellings: Sequence[np.ndarray]) -> int:
 
 
 def _merged(
-    latent: np.ndarray, evidence: Evidence, settings: Settings, n_clusters: int | None, rng: np.random.Generator
+    latent: np.ndarray, data: ClusteringData, n_trees: int, n_clusters: int | None, rng: np.random.Generator
 ) -> Tree:
     """Grow trees from different leaves, and keep the one whose clusters are most like the others'."""
-    judge = Judge(latent, evidence)
+    scorer = MergeScorer(latent, data)
     # The graph's view steadies the leaves where the embedding depends on the seed.
-    views = np.hstack([_unit_variance(latent), _unit_variance(evidence.smoothed)])
-    n_leaves = max(min(settings.n_leaves, max(_USUAL_LEAVES, int(np.sqrt(len(latent))))), 2 * (n_clusters or 1))
-    n_trees = int(np.clip(settings.n_trees * (_CHEAP_LEAVES / n_leaves) ** 2, 1, settings.n_trees))
-    trees = [_tree(_leaves(views, n_leaves, n_clusters or 1, rng), judge, n_clusters) for _ in range(n_trees)]
+    views = np.hstack([_unit_variance(latent), _unit_variance(data.smoothed)])
+    n_leaves = max(min(MAX_LEAVES, max(_USUAL_LEAVES, int(np.sqrt(len(latent))))), 2 * (n_clusters or 1))
+    n_trees = int(np.clip(n_trees * (_CHEAP_LEAVES / n_leaves) ** 2, 1, n_trees))
+    trees = [_tree(_leaves(views, n_leaves, n_clusters or 1, rng), scorer, n_clusters) for _ in range(n_trees)]
     return trees[most_typical([hierarchy.cut()[leaves] for leaves, hierarchy in trees])]
 
 
@@ -70,11 +75,11 @@ def _leaves(points: np.ndarray, n_leaves: int, n_clusters: int, rng: np.random.G
     return leaves if leaves.max() + 1 >= n_clusters else kmeans(points, min(n_clusters, len(points)), rng)
 
 
-def _tree(leaves: np.ndarray, judge: Judge, n_clusters: int | None) -> Tree:
+def _tree(leaves: np.ndarray, scorer: MergeScorer, n_clusters: int | None) -> Tree:
     """Merge the leaves, decide the order in which the tree is cut, and renumber the leaves along it."""
-    groups = Groups(leaves, judge.evidence)
+    groups = Groups(leaves, scorer.data)
     merges = merge(deepcopy(groups))
-    scores, priorities = judge(merges, leaves, groups)
+    scores, priorities = scorer(merges, leaves, groups)
     # To choose the number, all merges that separate are undone ahead of the others.
     ahead = np.where(scores >= 1, scores, 0) * (n_clusters is None)
     cuts = np.lexsort([-np.arange(len(merges)), -priorities, -ahead])

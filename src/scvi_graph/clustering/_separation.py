@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scvi_graph.clustering._evidence import Evidence, Groups
+from scvi_graph.clustering._groups import ClusteringData, Groups
 from scvi_graph.clustering._merging import Merges
 from scvi_graph.utils.arrays import group_means, group_rows, indicator
 
@@ -21,7 +21,7 @@ _HANDFUL = 0.002  # of the cells
 _PRIORITY_SIZE_POWER, _PRIORITY_MARKER_POWER = 0.25, 0.3
 
 
-class Judge:
+class MergeScorer:
     """Scores the merges of any tree over the same cells.
 
     A merge's separation is the weakest of three tests:
@@ -38,12 +38,12 @@ class Judge:
     No test depends on the embedding's scale, nor, once the counts are enough, on the number of cells.
     """
 
-    def __init__(self, latent: np.ndarray, evidence: Evidence):
-        self.evidence = evidence
-        self._places = np.column_stack([latent, _log_depths(evidence)]).astype(float)
-        self._step = _neighbor_distance(latent, evidence.neighbors, latent.var(axis=0).sum())
-        length = np.square(evidence.points).sum(axis=1).mean()
-        self._unit = _neighbor_distance(evidence.points, evidence.neighbors, length) / max(length, 1e-12)
+    def __init__(self, latent: np.ndarray, data: ClusteringData):
+        self.data = data
+        self._places = np.column_stack([latent, _log_depths(data)]).astype(float)
+        self._step = _neighbor_distance(latent, data.neighbors, latent.var(axis=0).sum())
+        length = np.square(data.points).sum(axis=1).mean()
+        self._unit = _neighbor_distance(data.points, data.neighbors, length) / max(length, 1e-12)
 
     def __call__(self, merges: Merges, leaves: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
         """Join the leaves' `groups`, and give each merge's separation and its priority to be undone.
@@ -52,7 +52,7 @@ class Judge:
         branches with markers.
         """
         sums = indicator(leaves, len(groups.sizes)) @ self._places
-        moments = np.stack([moments_of(self.evidence.points[rows]) for _, rows in group_rows(leaves)])
+        moments = np.stack([moments_of(self.data.points[rows]) for _, rows in group_rows(leaves)])
         distances, depth_gaps, sizes, links, divergences, markers, clearances = np.empty((7, len(merges)))
         for step, (kept, absorbed) in enumerate(merges):
             gap = sums[kept] / groups.sizes[kept] - sums[absorbed] / groups.sizes[absorbed]
@@ -104,9 +104,9 @@ def _carried_up(scores: np.ndarray, merges: Merges) -> np.ndarray:
     return scores
 
 
-def _log_depths(evidence: Evidence) -> np.ndarray:
+def _log_depths(data: ClusteringData) -> np.ndarray:
     """Give each cell's log depth, less the mean of its batch."""
-    depths, batches = np.log(evidence.totals)[:, None], evidence.batches
+    depths, batches = np.log(data.totals)[:, None], data.batches
     return depths - group_means(depths, batches, batches.max() + 1)[batches]
 
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from scvi_graph.clustering._evidence import Evidence
+from scvi_graph.clustering._groups import ClusteringData
 from scvi_graph.clustering._partition import partition
-from scvi_graph.settings import Settings
 from scvi_graph.utils.arrays import cross_table
 
 _N_SAMPLES = 5
@@ -14,8 +13,8 @@ _SAMPLED_SHARE = 0.8
 
 def stability(
     latent: np.ndarray,
-    evidence: Evidence,
-    settings: Settings,
+    data: ClusteringData,
+    method: str,
     labels: np.ndarray,
     n_clusters: int,
     rng: np.random.Generator,
@@ -25,14 +24,13 @@ def stability(
 
     If the number of clusters `is_chosen`, it is chosen anew in each sample.
     """
-    settings = settings.updated({"n_trees": min(settings.n_trees, _N_TREES)})
     sums, n_seen = np.zeros(n_clusters), np.zeros(n_clusters)
     for _ in range(_N_SAMPLES if len(labels) else 0):
         rows = np.sort(rng.choice(len(labels), int(np.ceil(_SAMPLED_SHARE * len(labels))), replace=False))
-        sampled = Evidence(evidence.counts[rows], evidence.points[rows], evidence.batches[rows])
+        sampled = ClusteringData(data.counts[rows], data.points[rows], data.batches[rows])
         sizes = np.bincount(labels[rows], minlength=n_clusters)
         wanted = None if is_chosen else int(np.count_nonzero(sizes))
-        leaves, hierarchy = partition(latent[rows], sampled, settings, wanted, rng)
+        leaves, hierarchy = partition(latent[rows], sampled, method, wanted, rng, _N_TREES)
         shared = cross_table(labels[rows], hierarchy.cut()[leaves], n_clusters)
         sums += (shared / np.maximum(sizes[:, None] + shared.sum(axis=0) - shared, 1)).max(axis=1)
         n_seen += sizes > 0

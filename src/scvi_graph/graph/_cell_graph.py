@@ -5,58 +5,56 @@ import torch
 from scipy import sparse
 
 from scvi_graph.graph._weights import gaussian_kernel, ppmi, proximity
-from scvi_graph.settings import Settings
+from scvi_graph.settings import GraphSettings
 from scvi_graph.utils.arrays import with_values
-from scvi_graph.utils.kmeans import nearest, small_groups
+from scvi_graph.utils.kmeans import nearest
 from scvi_graph.utils.neighbors import nearest_neighbors
 
-_MAX_LANDMARKS = 400
-_CELLS_PER_LANDMARK = 15
 # Two cells of one population are about √2 times as far apart as each is from their average.
 _REACH = 1.4
 
 
-def choose_landmarks(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Label cells with small groups of similar ones, whose averages become the landmarks."""
-    return small_groups(points, _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
-
-
 def build_graph(
-    points: np.ndarray, is_empty: np.ndarray, landmarks: np.ndarray, settings: Settings, device: torch.device
+    points: np.ndarray,
+    is_empty: np.ndarray,
+    landmarks: np.ndarray,
+    settings: GraphSettings,
+    metric: str,
+    device: torch.device,
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """Give the weighted adjacency of the cells followed by the landmarks, and each node's landmark.
 
     Rows receive and columns send. Landmarks and empty cells have only themselves as neighbours.
     """
     n_cells, n_nodes = len(points), len(points) + len(landmarks)
-    homes = np.arange(n_nodes, dtype=np.int32)
+    nearest_landmarks = np.arange(n_nodes, dtype=np.int32)
     active = np.flatnonzero(~is_empty).astype(np.int32)
     if settings.graph == "none" or not len(active):
-        return sparse.eye_array(n_nodes, dtype=np.float32, format="csr"), homes
+        return sparse.eye_array(n_nodes, dtype=np.float32, format="csr"), nearest_landmarks
 
     points = points[active]
     closest = nearest(points, landmarks)
-    homes[active] = n_cells + closest
-    to_home = np.square(points - landmarks[closest]).sum(axis=1)
+    nearest_landmarks[active] = n_cells + closest
+    to_landmark = np.square(points - landmarks[closest]).sum(axis=1)
     distances, neighbors = nearest_neighbors(points, settings.n_neighbors, device)
     # A neighbour far beyond the cell's own landmark is a chance companion. The landmark stands in for all such.
-    kept = distances <= _REACH**2 * to_home[:, None]
+    kept = distances <= _REACH**2 * to_landmark[:, None]
     attached = kept.sum(axis=1) < settings.n_neighbors
     table = np.zeros((n_nodes, kept.shape[1] + 1), dtype=bool)
     table[:, 0] = True
     table[active] = np.column_stack([kept, attached])
-    senders = np.repeat(homes[:, None], table.shape[1], axis=1)
+    senders = np.repeat(nearest_landmarks[:, None], table.shape[1], axis=1)
     senders[active, :-1] = active[neighbors]
     squares = np.zeros(table.shape, dtype=np.float32)
-    squares[active] = np.column_stack([distances, to_home])
+    squares[active] = np.column_stack([distances, to_landmark])
     starts = np.append(0, np.cumsum(table.sum(axis=1))).astype(np.int32)
     # Between unit vectors, half the squared distance is the cosine distance.
-    lengths = squares[table] / 2 if settings.metric == "cosine" else np.sqrt(squares[table])
+    lengths = squares[table] / 2 if metric == "cosine" else np.sqrt(squares[table])
     edges = sparse.csr_array((lengths, senders[table], starts), shape=(n_nodes, n_nodes))
-    return _weigh(edges, settings), homes
+    return _weigh(edges, settings), nearest_landmarks
 
 
-def _weigh(distances: sparse.csr_array, settings: Settings) -> sparse.csr_array:
+def _weigh(distances: sparse.csr_array, settings: GraphSettings) -> sparse.csr_array:
     if settings.graph == "proximity":
         return proximity(gaussian_kernel(distances), settings.n_steps)
     neighbors = with_values(distances, np.ones_like(distances.data))

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from scvi_graph.model._hub import hub_model_class
-from scvi_graph.model._models import SCMGCA, ZIGACL, GraphModel, load_model_class
+from scvi_graph.model._base import GraphModel, hub_model_class
+from scvi_graph.model._files import load_model_class
+from scvi_graph.model._models import SCMGCA, ZIGACL
 from scvi_graph.settings import Settings
 
 if TYPE_CHECKING:
-    from scvi_graph.model._hub_model import GraphHubModel as GraphHubModel
+    from scvi_graph.model._hub import GraphHubModel as GraphHubModel
 
 __all__ = ["SCMGCA", "ZIGACL", "GraphModel", "Settings", "load_model_class"]
 

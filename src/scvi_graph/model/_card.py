@@ -1,13 +1,17 @@
-"""The model card that a hub shows."""
+"""The model card that a hub shows, and scvi-tools' metadata."""
 
 import html
+import json
 import re
 from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
-from scvi_graph import __version__
-from scvi_graph.model._expression import ExpressionMixin
+from scvi_graph.data import known_names
+from scvi_graph.model._files import CARD_FILE, METADATA_FILE
+from scvi_graph.utils.extras import require
 
 _N_GENES_PER_CLUSTER = 5
 _LICENSE_IDENTIFIER = re.compile(r"[a-z0-9][a-z0-9.+_-]*")
@@ -65,38 +69,40 @@ Preset: {preset}.
 {proteins}"""
 
 
-def write_card(model: ExpressionMixin, license: str, description: str | None, has_data: bool) -> str:
-    """Give a trained model's card in Markdown. Names and the description show as the text that they are."""
+def hub_files(
+    model: Any, preset: str, sizes: np.ndarray, license: str, description: str | None, has_data: bool
+) -> dict[str, str]:
+    """Give a trained model's card and metadata, by file name. Names and the description stay plain text."""
     if not isinstance(license, str) or not _LICENSE_IDENTIFIER.fullmatch(license.lower()):
         raise ValueError(f'`license` must be an identifier, such as "cc-by-4.0", "mit" or "other", not {license!r}.')
-    hierarchy, blueprint = model._trained().hierarchy, model._blueprint
-    leaf_clusters, names = model._level(None)
-    sizes = np.bincount(leaf_clusters, hierarchy.sizes).astype(int)
     ranked = model.rank_genes(len(model.genes)).groupby("cluster", observed=True).head(_N_GENES_PER_CLUSTER)
     clusters = [
         (name, f"{size:,}", ", ".join(ranked.index[ranked["cluster"] == name]))
-        for name, size in zip(names, sizes, strict=True)
+        for name, size in zip(ranked["cluster"].cat.categories, sizes, strict=True)
     ]
     setup = [(name, value) for name, value in model.registry_["setup_args"].items() if value is not None]
     paragraphs = [_text(part) for part in re.split(r"\n\s*\n", description or "") if part.strip()]
-    proteins = blueprint.design.protein_names
-    return _CARD.format(
+    proteins = known_names(model.registry_, "proteins")
+    card = _CARD.format(
         name=type(model).__name__,
         license=license.lower(),
-        version=__version__,
-        n_clusters=len(names),
+        version=version("scvi-graph"),
+        n_clusters=len(sizes),
         n_cells=sizes.sum(),
         description="".join(f"{paragraph}\n\n" for paragraph in paragraphs),
         contents="The model was saved with its cells." if has_data else "The model was saved without its cells.",
         setup=_table(("Argument", "Value"), setup) if setup else "The counts are in `X`, and there are no batches.",
         clusters=_table(("Cluster", "Cells", "Top genes"), clusters),
-        preset=_text(blueprint.preset),
+        preset=_text(preset),
         settings=_table(("Setting", "Value"), list(asdict(model.settings).items())),
         n_genes=len(model.genes),
-        n_all_genes=len(blueprint.design.gene_names),
+        n_all_genes=len(known_names(model.registry_)),
         genes=_text(", ".join(model.genes)),
         proteins=f"\n## Proteins\n\n{_text(', '.join(proteins))}\n" if proteins else "",
     )
+    versions = version("scvi-tools"), version("anndata")
+    metadata = require("scvi.hub", "hub").HubMetadata(*versions, type(model).__name__, model_parent_module="scvi_graph")
+    return {CARD_FILE: card, METADATA_FILE: json.dumps(asdict(metadata), indent=4)}
 
 
 def _table(header: tuple[str, ...], rows: list) -> str:

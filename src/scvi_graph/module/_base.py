@@ -10,14 +10,15 @@ from scvi.module.base import BaseModuleClass, LossOutput
 from torch import Tensor
 
 from scvi_graph import nn
-from scvi_graph.settings import Settings
+from scvi_graph.settings import ModuleSettings
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The widths that the data decide."""
+    """The widths of a module, which are saved with its weights."""
 
     n_input: int
+    n_latent: int
     n_genes: int
     n_proteins: int
     n_categories: tuple[int, ...]
@@ -48,26 +49,24 @@ class Minibatch(TypedDict):
 class GraphModule(BaseModuleClass):
     """A graph encoder, decoders of counts and of the graph, and a cluster head."""
 
-    def __init__(self, sizes: Sizes, settings: Settings):
+    def __init__(self, sizes: Sizes, settings: ModuleSettings):
         super().__init__()
         self.sizes, self.settings = sizes, settings
         #: Zero for the reference's batches; a query's batches learn theirs.
         self.input_offsets = nn.CovariateOffsets(sizes.n_categories, sizes.n_input).requires_grad_(False)
-        self.encoder = self._make_encoder([sizes.n_input, *settings.encoder_layers, settings.n_latent])
+        self.encoder = self._make_encoder([sizes.n_input, *settings.encoder_layers, sizes.n_latent])
         #: The encoder as it was before self-training.
         self.pretrained_encoder = deepcopy(self.encoder).requires_grad_(False)
 
         def decoder(kind: type[nn.Decoder], n_features: int) -> nn.Decoder:
-            return kind(settings.n_latent, settings.decoder_layers, n_features, sizes.n_categories)
+            return kind(sizes.n_latent, settings.decoder_layers, n_features, sizes.n_categories)
 
         self.decoder = decoder(
             nn.ZINBDecoder if settings.likelihood == "zinb" else nn.MultinomialDecoder, sizes.n_genes
         )
         self.protein_decoder = decoder(nn.ZINBDecoder, sizes.n_proteins) if sizes.n_proteins else None
-        self.graph_decoder = (
-            nn.InnerProductDecoder(settings.n_latent) if settings.graph_loss == "inner_product" else None
-        )
-        self.head = nn.ClusterHead(sizes.max_leaves, settings.n_latent, settings.degrees_of_freedom)
+        self.graph_decoder = nn.InnerProductDecoder(sizes.n_latent) if settings.graph_loss == "inner_product" else None
+        self.head = nn.ClusterHead(sizes.max_leaves, sizes.n_latent, settings.degrees_of_freedom)
 
     @abstractmethod
     def _make_encoder(self, widths: Sequence[int]) -> nn.GraphEncoder: ...
@@ -123,7 +122,7 @@ class GraphModule(BaseModuleClass):
             terms["graph_loss"] = settings.graph_weight, self.graph_decoder(z, tensors["adjacency"])
         elif settings.graph_loss == "contrastive":
             partners = encoded["z"].index_select(0, tensors["partners"])
-            contrast = nn.contrastive_loss(z, partners, tensors["covariates"], settings.cross_batch_repulsion)
+            contrast = nn.contrastive_loss(z, partners, tensors["covariates"])
             terms["graph_loss"] = settings.graph_weight, contrast
         if "targets" in tensors:
             terms["cluster_loss"] = settings.cluster_weight, nn.cluster_loss(self.head(z), tensors["targets"])

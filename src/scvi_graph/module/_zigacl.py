@@ -7,15 +7,15 @@ from torch import Tensor
 
 from scvi_graph import nn
 from scvi_graph.module._base import GraphModule, Minibatch, Sizes
-from scvi_graph.settings import Settings
+from scvi_graph.settings import ModuleSettings
 
 
 class ZIGACLModule(GraphModule):
     """An autoencoder fused with graph attention, whose last layer learns the clusters beside the head."""
 
-    def __init__(self, sizes: Sizes, settings: Settings):
+    def __init__(self, sizes: Sizes, settings: ModuleSettings):
         super().__init__(sizes, settings)
-        self.classifier = nn.GraphAttention(settings.n_latent, sizes.max_leaves, settings.attention == "uniform")
+        self.classifier = nn.GraphAttention(sizes.n_latent, sizes.max_leaves, settings.attention == "uniform")
 
     def _make_encoder(self, widths: Sequence[int]) -> nn.GraphEncoder:
         settings = self.settings

@@ -5,7 +5,7 @@ import warnings
 with warnings.catch_warnings():
     # PyTorch Geometric still uses it, which a user can do nothing about.
     warnings.filterwarnings("ignore", "`torch.jit.script` is")
-    import torch_geometric  # noqa: F401
+    import torch_geometric
 
 from scvi_graph.nn._decoders import CovariateOffsets, Decoder, MultinomialDecoder, ZINBDecoder
 from scvi_graph.nn._edges import Edges
@@ -14,22 +14,3 @@ from scvi_graph.nn._graph_losses import InnerProductDecoder, contrastive_loss
 from scvi_graph.nn._head import ClusterHead, cluster_loss, sharpened
 from scvi_graph.nn._layers import GraphAttention, State
 from scvi_graph.nn._likelihoods import Entries
-
-__all__ = [
-    "AttentionEncoder",
-    "ClusterHead",
-    "ConvolutionEncoder",
-    "CovariateOffsets",
-    "Decoder",
-    "Edges",
-    "Entries",
-    "GraphAttention",
-    "GraphEncoder",
-    "InnerProductDecoder",
-    "MultinomialDecoder",
-    "State",
-    "ZINBDecoder",
-    "cluster_loss",
-    "contrastive_loss",
-    "sharpened",
-]

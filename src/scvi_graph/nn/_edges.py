@@ -14,20 +14,13 @@ from scvi_graph.utils.arrays import entry_rows
 
 @dataclass
 class Edges:
-    """Weighted edges from a layer's input nodes to those of them that it computes.
+    """Weighted edges from a layer's input nodes to those of them that it computes."""
 
-    Attributes
-    ----------
-    index
-        Receivers, counted from the first of `targets`, above senders. Sorted by receiver.
-    weights
-        One for each edge.
-    targets
-        The input nodes that receive.
-    """
-
+    #: Receivers, counted from the first of `targets`, above senders. Sorted by receiver.
     index: EdgeIndex
+    #: One for each edge.
     weights: Tensor
+    #: The input nodes that receive.
     targets: slice
 
     @classmethod

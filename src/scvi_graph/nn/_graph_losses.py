@@ -11,6 +11,7 @@ from scvi_graph.utils.parallel import slices
 
 _BILINEAR_WIDTH = 32
 _BLOCK_ROWS = 64
+_LOG_OF_NOTHING = math.log(1e-12)
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
@@ -22,14 +23,14 @@ def squared_distances(first: Tensor, second: Tensor) -> Tensor:
         return torch.addmm(norms, first, second.T, alpha=-2).clamp(min=0)
 
 
-def contrastive_loss(cells: Tensor, partners: Tensor, covariates: Tensor, cross_batch_repulsion: float) -> Tensor:
+def contrastive_loss(cells: Tensor, partners: Tensor, covariates: Tensor) -> Tensor:
     """Ask each cell to pick its own neighbour among the others' neighbours, by a Cauchy kernel.
 
-    Rivals drawn for cells of other batches count for less: beating them would reward telling batches apart.
+    Rivals drawn for cells of other batches do not count: beating them would reward telling batches apart.
     """
     logits = -squared_distances(cells, partners).log1p()
     other_batch = (covariates[:, None] != covariates).any(dim=2)
-    logits = logits + other_batch * math.log(max(cross_batch_repulsion, 1e-12))
+    logits = logits + other_batch * _LOG_OF_NOTHING
     return -logits.log_softmax(dim=1).diagonal().mean()
 
 

@@ -14,20 +14,13 @@ LOG_DISPERSION_RANGE = -9.0, 9.0
 
 @dataclass
 class Entries:
-    """The non-zero counts of a minibatch.
+    """The non-zero counts of a minibatch."""
 
-    Attributes
-    ----------
-    positions
-        Of each count in the flattened cells x genes matrix.
-    values
-        The counts.
-    size_factors
-        Each cell's total over the median total.
-    """
-
+    #: Of each count in the flattened cells x genes matrix.
     positions: Tensor
+    #: The counts.
     values: Tensor
+    #: Each cell's total over the median total.
     size_factors: Tensor
 
 

@@ -26,28 +26,19 @@ class Correction:
     """Soft clusters of unit vectors, and each batch's offset from each cluster.
 
     Batch 0 stands for cells that are left as they are.
-
-    Attributes
-    ----------
-    centres
-        Clusters x dimensions, free of batch effects.
-    shares
-        Each cluster's share of the cells.
-    shifts
-        Batches x dimensions: removed first, from batches that lie far apart.
-    offsets
-        Batches x clusters x dimensions.
-    mean_offsets
-        Batches x dimensions: where a cell's correction starts.
-    log_priors
-        Batches x clusters: draws each batch toward the clusters that lack it.
     """
 
+    #: Clusters x dimensions, free of batch effects.
     centres: np.ndarray
+    #: Each cluster's share of the cells.
     shares: np.ndarray
+    #: Batches x dimensions: removed first, from batches that lie far apart.
     shifts: np.ndarray
+    #: Batches x clusters x dimensions.
     offsets: np.ndarray
+    #: Batches x dimensions: where a cell's correction starts.
     mean_offsets: np.ndarray
+    #: Batches x clusters: draws each batch toward the clusters that lack it.
     log_priors: np.ndarray
 
     @classmethod

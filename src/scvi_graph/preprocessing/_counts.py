@@ -37,7 +37,7 @@ class Counts:
             matrix = (matrix if sparse.issparse(matrix) else matrix.to_memory()).tocsr()
         if np.dtype(matrix.dtype).kind not in "biuf":
             raise ValueError(f"The counts must be numbers, but their type is {matrix.dtype}.")
-        self._matrix = matrix
+        self.matrix = matrix
         self.shape: tuple[int, int] = matrix.shape
         if 0 in self.shape:
             raise ValueError(f"The counts are empty: {self.shape[0]} cells x {self.shape[1]} genes.")
@@ -63,12 +63,12 @@ class Counts:
         """Give some rows and genes, by position, in memory. The result may share memory with the matrix."""
         if genes is not None and np.array_equal(genes, np.arange(self.shape[1])):
             genes = None
-        if sparse.issparse(self._matrix) and rows is None and genes is None:
-            return _as_csr(self._matrix)
-        if sparse.issparse(self._matrix) and rows is not None:
+        if sparse.issparse(self.matrix) and rows is None and genes is None:
+            return _as_csr(self.matrix)
+        if sparse.issparse(self.matrix) and rows is not None:
 
             def gather(piece: slice) -> sparse.csr_array:
-                chunk = _as_csr(self._matrix[rows[piece]])
+                chunk = _as_csr(self.matrix[rows[piece]])
                 return chunk if genes is None else chunk[:, genes]
 
             pieces = slices(len(rows), self._chunk_rows) or [slice(0)]
@@ -85,7 +85,7 @@ class Counts:
         return taken if order is None else taken[order]
 
     def _read(self, rows: slice) -> sparse.csr_array:
-        matrix = self._matrix
+        matrix = self.matrix
         if not sparse.issparse(matrix):
             return _as_csr(matrix[rows])
         # Slicing would copy the entries.

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from scvi_graph.preprocessing._cells import Cells
 from scvi_graph.preprocessing._correction import Correction
 from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
 from scvi_graph.preprocessing._genes import rank_genes
-from scvi_graph.preprocessing._observations import Observations
 from scvi_graph.preprocessing._pca import fit_components, project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
-from scvi_graph.settings import Settings
+from scvi_graph.settings import PreprocessingSettings
 from scvi_graph.utils.arrays import sample_of, unit_rows
 from scvi_graph.utils.parallel import map_slices, slices
 
@@ -27,50 +27,36 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Projected:
-    """Cells after preprocessing.
+    """Cells after preprocessing."""
 
-    Attributes
-    ----------
-    components
-        Protein components, if any, then those of the genes.
-    totals
-        Sum over all genes of the reference, with an allowance for missing ones.
-    is_empty
-        Whether a cell has no counts in the model's genes.
-    """
-
+    #: Protein components, if any, then those of the genes.
     components: np.ndarray
+    #: Sum over all genes of the reference, made up for missing ones.
     totals: np.ndarray
+    #: Whether a cell has no counts in the model's genes.
     is_empty: np.ndarray
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Genes, scaling, principal components and batch correction. It holds averages, and nothing of any one cell.
+    """Genes, scaling, principal components and batch correction. It holds averages, and nothing of any one cell."""
 
-    Attributes
-    ----------
-    gene_shares
-        Every gene's share of the counts, by which the depth of cells with missing genes is made up.
-    genes
-        Positions of the genes that are modelled.
-    corrections
-        One for each covariate, applied in turn.
-    """
-
-    settings: Settings
+    settings: PreprocessingSettings
+    #: Every gene's share of the counts, by which the depth of cells with missing genes is made up.
     gene_shares: np.ndarray
+    #: Positions of the genes that are modelled.
     genes: np.ndarray
     scaler: Scaler
     components: np.ndarray
     proteins: ProteinProjection | None
+    #: One for each covariate, applied in turn.
     corrections: tuple[Correction, ...]
 
     @classmethod
     def fit(
         cls,
-        cells: Observations,
-        settings: Settings,
+        cells: Cells,
+        settings: PreprocessingSettings,
         genes: np.ndarray | None,
         rng: np.random.Generator,
         device: torch.device = _CPU,
@@ -117,9 +103,7 @@ class Preprocessor:
         """About how many of the modelled genes a cell has counts of."""
         return _expected_entries(self.gene_shares[self.genes], self.scaler.depth)
 
-    def adapt(
-        self, cells: Observations, rng: np.random.Generator, device: torch.device = _CPU
-    ) -> tuple[Self, Projected]:
+    def adapt(self, cells: Cells, rng: np.random.Generator, device: torch.device = _CPU) -> tuple[Self, Projected]:
         """Learn the batches of `cells` that are not known yet, and give what `transform` gives from then on."""
         adapted = self
         if self.settings.batch_correction == "zscore" and cells.n_categories[0] > len(self.scaler.means):
@@ -143,24 +127,22 @@ class Preprocessor:
             _correct(projected, corrections[-1], codes)
         return replace(adapted, corrections=tuple(corrections)), projected
 
-    def transform(self, cells: Observations, device: torch.device = _CPU) -> Projected:
+    def transform(self, cells: Cells, device: torch.device = _CPU) -> Projected:
         """Give each cell's corrected components, which do not depend on the other cells."""
         projected = self._project(cells, device)
         for correction, codes in zip(self.corrections, cells.covariates.T, strict=False):
             _correct(projected, correction, codes)
         return projected
 
-    def scale(self, cells: Observations, totals: np.ndarray) -> Scaled:
+    def scale(self, cells: Cells, totals: np.ndarray) -> Scaled:
         """Give all cells' scaled genes, for an encoder that reads them."""
         return self._scaled(cells, cells.take(None, self.genes), totals, cells.covariates)
 
-    def _scaled(
-        self, cells: Observations, counts: sparse.csr_array, totals: np.ndarray, covariates: np.ndarray
-    ) -> Scaled:
+    def _scaled(self, cells: Cells, counts: sparse.csr_array, totals: np.ndarray, covariates: np.ndarray) -> Scaled:
         groups = _scaling_groups(covariates, self.settings)
         return self.scaler.transform(counts, totals, groups, cells.columns[self.genes] >= 0)
 
-    def _totals(self, cells: Observations) -> np.ndarray:
+    def _totals(self, cells: Cells) -> np.ndarray:
         present = cells.columns >= 0
         totals = cells.counts.totals
         if present.sum() < cells.counts.shape[1]:
@@ -168,7 +150,7 @@ class Preprocessor:
             totals = np.concatenate(list(cells.counts.map(lambda _, chunk: chunk @ known, "Measuring depth")))
         return totals if present.all() else totals / np.float32(self.gene_shares[present].sum())
 
-    def _project(self, cells: Observations, device: torch.device) -> Projected:
+    def _project(self, cells: Cells, device: torch.device) -> Projected:
         totals = self._totals(cells)
         components = np.empty((len(cells), self.n_protein_pcs + self.settings.n_pcs), dtype=np.float32)
         is_empty = np.empty(len(cells), dtype=bool)
@@ -189,7 +171,7 @@ def _fit_focused(
     scaled: Scaled,
     covariates: np.ndarray,
     n_categories: tuple[int, ...],
-    settings: Settings,
+    settings: PreprocessingSettings,
     rng: np.random.Generator,
     device: torch.device,
 ) -> np.ndarray:
@@ -212,7 +194,7 @@ def _expected_entries(shares: np.ndarray, depth: float) -> float:
     return max(float(-np.expm1(-depth * shares).sum()), 1)
 
 
-def _scaling_groups(covariates: np.ndarray, settings: Settings) -> np.ndarray:
+def _scaling_groups(covariates: np.ndarray, settings: PreprocessingSettings) -> np.ndarray:
     return covariates[:, 0] * (settings.batch_correction == "zscore")
 
 

@@ -1,4 +1,4 @@
-"""Everything that a preset decides."""
+"""Everything that a preset decides, grouped by stage."""
 
 import difflib
 from collections.abc import Mapping
@@ -7,15 +7,12 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self, get_args, get_origin
 
 _MAY_BE_ZERO = {"finetune_steps"}
-_FRACTIONS = {"surfing_continuation", "edge_dropout", "fusion", "label_tolerance", "cross_batch_repulsion"}
+_FRACTIONS = {"surfing_continuation", "edge_dropout", "fusion", "label_tolerance"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """A model's settings. Pass any of them to the model as a keyword; the preset gives the rest.
-
-    The values here are `SCMGCA`'s defaults.
-    """
+class PreprocessingSettings:
+    """From counts to components."""
 
     #: Number of genes that the model picks.
     n_genes: int = 2000
@@ -31,15 +28,20 @@ class Settings:
     gene_weighting: float = 0.25
     #: The components are divided by their covariance around local averages, to this power.
     whitening: float = 0.4
-    #: What the encoder reads.
-    encoder_input: Literal["pcs", "genes"] = "pcs"
-
-    #: The cell graph: PPMI of random surfing, plain neighbours, ZIGACL's proximity, or none.
-    graph: Literal["ppmi", "knn", "proximity", "none"] = "ppmi"
     #: Number of principal components in which neighbours are found.
     n_graph_pcs: int = 20
     #: Distance between cells.
     metric: Literal["cosine", "euclidean"] = "cosine"
+    #: What the encoder reads.
+    encoder_input: Literal["pcs", "genes"] = "pcs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphSettings:
+    """From components to the cell graph."""
+
+    #: The cell graph: PPMI of random surfing, plain neighbours, ZIGACL's proximity, or none.
+    graph: Literal["ppmi", "knn", "proximity", "none"] = "ppmi"
     #: Neighbours of each cell, itself included.
     n_neighbors: int = 15
     #: Steps of the random surfing, or order of the proximity.
@@ -48,8 +50,13 @@ class Settings:
     surfing_continuation: float = 0.98
     #: Edges kept for each cell, strongest first.
     max_degree: int = 20
-    #: Scale edges to sum to one for each cell, to average one, by both ends' degrees, or not at all.
+    #: SCMGCA scales a cell's edges to sum to one, or by both ends' degrees; ZIGACL to average one, or not at all.
     edge_scaling: Literal["sum", "mean", "symmetric", "none"] = "sum"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleSettings:
+    """The networks and their losses."""
 
     #: Widths of the encoder's hidden layers.
     encoder_layers: tuple[int, ...] = (128,)
@@ -67,19 +74,23 @@ class Settings:
     attention: Literal["learned", "uniform"] = "learned"
     #: Whether ZIGACL's embedding is the fused last layer, or the autoencoder's alone.
     embedding: Literal["fused", "autoencoder"] = "fused"
-
+    #: Of Student's t in the cluster head.
+    degrees_of_freedom: float = 1.0
     #: Weight of the likelihood.
     reconstruction_weight: float = 1.0
     #: Weight of the proteins' likelihood, if there are any.
     protein_weight: float = 0.3
     #: Weight of the graph loss.
     graph_weight: float = 0.3
-    #: How far the contrastive loss pushes apart cells of different batches, relative to cells of one.
-    cross_batch_repulsion: float = 0.0
     #: Weight of KL(P‖Q).
     cluster_weight: float = 1.0
     #: Weight of ZIGACL's KL(P‖Z).
     attention_cluster_weight: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """Minibatches and the optimiser."""
 
     #: Cells in a minibatch, on each device.
     batch_size: int = 128
@@ -105,21 +116,36 @@ class Settings:
     lr_schedule: Literal["cycle", "constant"] = "cycle"
     #: The gradient's norm is clipped at this; 0 for no clipping.
     gradient_clip: float = 0.0
+    #: Adam's ε.
+    eps: float = 1e-8
+    #: Adam's L2 penalty on the weights.
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusteringSettings:
+    """The first partition, and self-training on it."""
 
     #: The first partition: merged leaves, k-means, the better of k-means and spectral clustering, or random centres.
     partition: Literal["merge", "kmeans", "kmeans_or_spectral", "random"] = "merge"
-    #: Most leaves, the small clusters that are merged. Up to 14,000 cells there are at most 120.
-    n_leaves: int = 224
-    #: Trees, each from other leaves, of which the most typical is kept. Trees of many leaves are fewer.
-    n_trees: int = 16
     #: Self-training's target: the first partition, or the papers' sharpened assignment.
     target: Literal["partition", "sharpened"] = "partition"
     #: Steps between refreshes of the sharpened target.
     target_interval: int = 10
     #: Self-training stops once a smaller share of labels than this changes between refreshes.
     label_tolerance: float = 0.0
-    #: Of Student's t in the cluster head.
-    degrees_of_freedom: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ClusteringSettings, TrainingSettings, ModuleSettings, GraphSettings, PreprocessingSettings):
+    """The settings of all stages. Pass any of them to the model as a keyword; the preset gives the rest.
+
+    The values here are `SCMGCA`'s defaults. A change that would have no effect is refused.
+    """
+
+    def group[Group](self, stage: type[Group]) -> Group:
+        """Give the settings of one stage alone."""
+        return stage(**{name: getattr(self, name) for name in stage.__annotations__})
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """Give a copy with some settings changed, or raise a `ValueError` that names the faulty one."""

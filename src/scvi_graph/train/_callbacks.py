@@ -1,12 +1,15 @@
 """The progress bar, and checkpoints from which a fit resumes."""
 
+import hashlib
 import os
 import time
 from pathlib import Path
 
+import numpy as np
 from lightning import Callback, Trainer
 from tqdm.auto import tqdm
 
+from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._plan import GraphTrainingPlan
 
 
@@ -20,9 +23,9 @@ class EpochProgressBar(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]
         """Advance, and show the latest loss."""
-        if plan.progress.guidance is not None:
+        if plan.state.clusters is not None:
             self._bar.set_description("Self-training", refresh=False)
-        if losses := plan.progress.history.get("train_loss"):
+        if losses := plan.state.history.get("train_loss"):
             self._bar.set_postfix(loss=losses[max(losses)], refresh=False)
         self._bar.update()
 
@@ -41,8 +44,15 @@ class EpochProgressBar(Callback):
 class Resumable(Callback):
     """Writes the whole state of a fit to one file at the start of an epoch, at most every `interval` seconds."""
 
-    def __init__(self, path: Path, interval: float):
-        self.path, self.interval = path, interval
+    def __init__(self, folder: str | Path, plan: GraphTrainingPlan, data: GraphDataModule, interval: float):
+        # The file is named after the fit, so that no other fit resumes from it.
+        graph, module = data.graph, plan.module
+        choices = data.schedule, data.seed, plan.settings, plan.n_clusters, module.settings
+        digest = hashlib.sha256(repr(choices).encode())
+        weights = (value.numpy() for value in module.state_dict().values())
+        for values in (graph.points, graph.weights.data, graph.covariates, data.training_set.training, *weights):
+            digest.update(np.ascontiguousarray(values))
+        self.path, self.interval = Path(folder) / f"{digest.hexdigest()[:16]}.ckpt", interval
         self._written = time.monotonic()
 
     def on_train_epoch_start(self, trainer: Trainer, plan: GraphTrainingPlan) -> None:  # type: ignore[override]

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 
+from scvi_graph.graph import GraphData
 from scvi_graph.module import Minibatch
-from scvi_graph.train._nodes import Nodes
-from scvi_graph.train._pool import Pool
 from scvi_graph.train._sampler import GraphSampler
 from scvi_graph.train._schedule import Schedule
+from scvi_graph.train._training_set import TrainingSet
 from scvi_graph.utils.arrays import group_rows
 from scvi_graph.utils.parallel import slices
 
@@ -39,9 +39,9 @@ class GraphDataModule(LightningDataModule):
 
     trainer: Trainer
 
-    def __init__(self, nodes: Nodes, pool: Pool, schedule: Schedule, seed: int):
+    def __init__(self, graph: GraphData, training_set: TrainingSet, schedule: Schedule, seed: int):
         super().__init__()
-        self.nodes, self.pool, self.schedule, self.seed = nodes, pool, schedule, seed
+        self.graph, self.training_set, self.schedule, self.seed = graph, training_set, schedule, seed
         self._shuffles: dict[tuple[bool, int], np.ndarray] = {}
 
     def setup(self, stage: str) -> None:
@@ -49,7 +49,8 @@ class GraphDataModule(LightningDataModule):
         device = self.trainer.strategy.root_device
         if device.type != "cuda" or self._n_bytes() > _DEVICE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]:
             device = torch.device("cpu")
-        self._sampler = GraphSampler(self.nodes, self.pool, self.schedule.settings, device)
+        n_layers = len(self.trainer.lightning_module.module.encoder.layers)  # type: ignore[union-attr, arg-type]
+        self._sampler = GraphSampler(self.graph, self.training_set, self.schedule.settings, n_layers, device)
 
     def teardown(self, stage: str) -> None:
         """Free the device."""
@@ -61,18 +62,18 @@ class GraphDataModule(LightningDataModule):
 
     def val_dataloader(self) -> Loader:
         """Give the held-out cells, alike on every rank and at every epoch."""
-        pieces = slices(len(self.pool.validation), self.schedule.batch_size)
+        pieces = slices(len(self.training_set.validation), self.schedule.batch_size)
 
         def minibatches() -> Iterator[Minibatch]:
             self._sampler.seed(self.seed)
-            return (self._sampler.minibatch(self.pool.validation[piece], is_noisy=False) for piece in pieces)
+            return (self._sampler.minibatch(self.training_set.validation[piece], is_noisy=False) for piece in pieces)
 
         return Loader(minibatches, len(pieces))
 
     def positions(self, step: int, rank: int, n_ranks: int) -> np.ndarray:
-        """Give the positions in the pool that a rank takes at a step."""
+        """Give the positions in the training set that a rank takes at a step."""
         is_finetuning = step >= self.schedule.pretrain_steps
-        candidates = self.pool.clustered if is_finetuning else self.pool.training
+        candidates = self.training_set.clustered if is_finetuning else self.training_set.training
         size = self.schedule.batch_size
         if size >= len(candidates):
             return candidates
@@ -90,12 +91,12 @@ class GraphDataModule(LightningDataModule):
         if (is_finetuning, number) not in self._shuffles:
             rng = np.random.default_rng([self.seed, is_finetuning, number])
             order = rng.permutation(candidates)
-            order = order[np.lexsort(self.nodes.covariates[self.pool.cells[order]].T)]
+            order = order[np.lexsort(self.graph.covariates[self.training_set.cells[order]].T)]
             runs = np.arange(len(order)) // _RUN_OF_ONE_BATCH
             order = order[np.argsort(rng.permutation(runs[-1] + 1)[runs], kind="stable")]
             self._shuffles = {(is_finetuning, number): order}
         return self._shuffles[is_finetuning, number]
 
     def _n_bytes(self) -> int:
-        n_features = self.nodes.features.size if isinstance(self.nodes.features, np.ndarray) else 0
-        return 8 * (self.nodes.graph.nnz + self.pool.counts.nnz) + 4 * n_features
+        n_features = self.graph.features.size if isinstance(self.graph.features, np.ndarray) else 0
+        return 8 * (self.graph.weights.nnz + self.training_set.counts.nnz) + 4 * n_features

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from scvi_graph.graph import GraphData
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import Edges, GraphEncoder, State
-from scvi_graph.train._nodes import Nodes
 from scvi_graph.utils.arrays import with_values
 from scvi_graph.utils.parallel import progress, slices
 
@@ -28,25 +28,27 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def embed(module: GraphModule, nodes: Nodes, pretrained: bool = False) -> np.ndarray:
+def embed(module: GraphModule, graph: GraphData, pretrained: bool = False) -> np.ndarray:
     """Give the cells' embedding, as it is or as it was before self-training."""
     encoder = module.pretrained_encoder if pretrained else module.encoder
     with evaluating(module):
-        sent = _sent_to(len(encoder.layers) - 1, module, encoder, nodes, with_attention=False)
-        chunks = [encoder.embedding(encoder.layers[-1].receive(sent, edges)).cpu() for edges in _edges(module, nodes)]
-    return torch.cat(chunks)[: nodes.n_cells].numpy()
+        sent = _sent_to(len(encoder.layers) - 1, module, encoder, graph, with_attention=False)
+        chunks = [encoder.embedding(encoder.layers[-1].receive(sent, edges)).cpu() for edges in _edges(module, graph)]
+    return torch.cat(chunks)[: graph.n_cells].numpy()
 
 
-def attention_weights(module: GraphModule, nodes: Nodes, depth: int) -> sparse.csr_array:
+def attention_weights(module: GraphModule, graph: GraphData, depth: int) -> sparse.csr_array:
     """Give the attention of one of ZIGACL's layers, nodes x nodes."""
     with evaluating(module):
-        sent = _sent_to(depth, module, module.encoder, nodes, with_attention=True)
+        sent = _sent_to(depth, module, module.encoder, graph, with_attention=True)
         layer = module.encoder.layers[depth].neighbors
-        weights = torch.cat([layer.attention(sent, edges).cpu() for edges in _edges(module, nodes)])
-    return with_values(nodes.graph, weights.numpy())
+        weights = torch.cat([layer.attention(sent, edges).cpu() for edges in _edges(module, graph)])
+    return with_values(graph.weights, weights.numpy())
 
 
-def assign(module: GraphModule, latent: np.ndarray, leaf_clusters: np.ndarray | None = None) -> Iterator[torch.Tensor]:
+def log_assignments(
+    module: GraphModule, latent: np.ndarray, leaf_clusters: np.ndarray | None = None
+) -> Iterator[torch.Tensor]:
     """Yield log Q for chunks of cells."""
     grouping = None if leaf_clusters is None else torch.from_numpy(leaf_clusters).to(module.device)
     for rows in slices(len(latent), _CHUNK_NODES):
@@ -55,25 +57,25 @@ def assign(module: GraphModule, latent: np.ndarray, leaf_clusters: np.ndarray | 
         yield found.cpu()
 
 
-def _sent_to(depth: int, module: GraphModule, encoder: GraphEncoder, nodes: Nodes, with_attention: bool) -> State:
+def _sent_to(depth: int, module: GraphModule, encoder: GraphEncoder, graph: GraphData, with_attention: bool) -> State:
     """Give what every node sends in one layer."""
-    n_nodes = nodes.graph.shape[0]
+    n_nodes = graph.weights.shape[0]
 
     def first_states() -> Iterator[State]:
         for rows in slices(n_nodes, _CHUNK_NODES):
-            features = torch.from_numpy(nodes.features[np.arange(rows.start, rows.stop)]).to(module.device)
-            covariates = torch.from_numpy(nodes.covariates[rows]).to(module.device)
+            features = torch.from_numpy(graph.features[np.arange(rows.start, rows.stop)]).to(module.device)
+            covariates = torch.from_numpy(graph.covariates[rows]).to(module.device)
             yield encoder.start(module.input_offsets(features, covariates), with_attention)
 
     sent = _joined(map(encoder.layers[0].send, first_states()), n_nodes)
     for layer, following in zip(encoder.layers[:depth], encoder.layers[1:], strict=False):
-        sent = _joined((following.send(layer.receive(sent, edges)) for edges in _edges(module, nodes)), n_nodes)
+        sent = _joined((following.send(layer.receive(sent, edges)) for edges in _edges(module, graph)), n_nodes)
     return sent
 
 
-def _edges(module: GraphModule, nodes: Nodes) -> Iterator[Edges]:
-    for rows in progress(slices(nodes.graph.shape[0], _CHUNK_NODES), "Embedding cells"):
-        yield Edges.of_rows(nodes.graph, rows, module.device)
+def _edges(module: GraphModule, graph: GraphData) -> Iterator[Edges]:
+    for rows in progress(slices(graph.weights.shape[0], _CHUNK_NODES), "Embedding cells"):
+        yield Edges.of_rows(graph.weights, rows, module.device)
 
 
 def _joined(chunks: Iterable[State], n_rows: int) -> State:

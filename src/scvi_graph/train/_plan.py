@@ -11,53 +11,32 @@ from scvi.train import TrainingPlan
 from torch import Tensor
 
 from scvi_graph.module import GraphModule, Minibatch
+from scvi_graph.settings import ClusteringSettings
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._inference import embed
-from scvi_graph.train._self_training import Guidance, gather_evidence, place_head
+from scvi_graph.train._self_training import ClusterTargets, clustering_data, place_head
 from scvi_graph.utils.serialization import from_plain, to_plain
 
 
 @dataclass
-class Progress:
+class TrainingState:
     """What a fit has made besides weights. It travels in checkpoints, and back from other processes."""
 
     history: dict[str, dict[int, float]] = field(default_factory=dict)
     snapshots: dict[int, np.ndarray] = field(default_factory=dict)
-    guidance: Guidance | None = None
+    clusters: ClusterTargets | None = None
 
 
 class GraphTrainingPlan(TrainingPlan):
-    """Pretrains, partitions the cells, and self-trains.
-
-    Parameters
-    ----------
-    module
-        The networks.
-    n_clusters
-        The number of clusters, or `None` to choose it.
-    snapshot_every
-        Keep the embedding after every so many epochs.
-    n_frozen_categories
-        For a query: each covariate's categories that belong to the reference. Only the others' offsets are then
-        trained, and the clusters stay as they are.
-    eps, weight_decay
-        Of Adam.
-    """
+    """Pretrains, partitions the cells into `n_clusters` or as many as it finds, and self-trains."""
 
     module: GraphModule
 
-    def __init__(
-        self,
-        module: GraphModule,
-        n_clusters: int | None,
-        snapshot_every: int | None = None,
-        n_frozen_categories: tuple[int, ...] | None = None,
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-    ):
-        super().__init__(module, eps=eps, weight_decay=weight_decay if n_frozen_categories is None else 0.0)
-        self.n_clusters, self.snapshot_every, self.n_frozen_categories = n_clusters, snapshot_every, n_frozen_categories
-        self.progress = Progress()
+    def __init__(self, module: GraphModule, settings: ClusteringSettings, n_clusters: int | None):
+        super().__init__(module)
+        self.settings, self.n_clusters = settings, n_clusters
+        self.state = TrainingState()
+        self.snapshot_every: int | None = None
         #: Whether a logger or callback reads the losses. Lightning's logging costs as much as a step.
         self.is_watched = True
         self._losses: defaultdict[str, list[Tensor]] = defaultdict(list)
@@ -70,49 +49,43 @@ class GraphTrainingPlan(TrainingPlan):
 
     def get_extra_state(self) -> dict[str, Any]:
         """Put the progress in the state dict."""
-        return to_plain(self.progress)
+        return to_plain(self.state)
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Take the progress from a state dict."""
-        self.progress = from_plain(state, Progress)
+        self.state = from_plain(state, TrainingState)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """Give one Adam for both phases. Its rate is set at every step."""
         parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
         # Lightning cannot clip the scaled gradients of a fused optimizer.
         is_fused = "mixed" not in self.trainer.precision
-        return torch.optim.Adam(parameters, eps=self.eps, weight_decay=self.weight_decay, fused=is_fused)
+        settings = self.data.schedule.settings
+        return torch.optim.Adam(parameters, eps=settings.eps, weight_decay=settings.weight_decay, fused=is_fused)
 
     def on_train_epoch_start(self) -> None:
-        """Keep the reference's running statistics while a query trains."""
-        self.module.train(self.n_frozen_categories is None)
+        """Leave the evaluation mode in which a module rests."""
+        self.module.train()
 
     def on_train_batch_start(self, batch: Minibatch, batch_idx: int) -> None:
         """Set the learning rate, and refresh the target when it is due."""
-        schedule, settings = self.data.schedule, self.module.settings
+        schedule, settings = self.data.schedule, self.settings
         step = self.current_epoch * schedule.epoch_steps + batch_idx
         self.trainer.optimizers[0].param_groups[0]["lr"] = schedule.learning_rate(step)
-        guidance, finetuned = self.progress.guidance, step - schedule.pretrain_steps
-        if guidance is not None and settings.target == "sharpened" and finetuned % settings.target_interval == 0:
-            self._agree(lambda latent: guidance.refreshed(self.module, latent, may_settle=finetuned > 0))
+        clusters, finetuned = self.state.clusters, step - schedule.pretrain_steps
+        if clusters is not None and settings.target == "sharpened" and finetuned % settings.target_interval == 0:
+            tolerance = settings.label_tolerance if finetuned else 0
+            self._agree(lambda latent: clusters.refreshed(self.module, latent, tolerance))
 
     def training_step(self, batch: Minibatch, batch_idx: int) -> Tensor:
         """Give the loss."""
-        if self.progress.guidance is not None:
-            batch["targets"] = self._targets_of(batch["positions"], self.progress.guidance)
+        if self.state.clusters is not None:
+            batch["targets"] = self._targets_of(batch["positions"], self.state.clusters)
         return self._step(batch, "train")
 
     def validation_step(self, batch: Minibatch, batch_idx: int) -> Tensor:
         """Give pretraining's loss on held-out cells, which can be compared across both phases."""
         return self._step(batch, "validation")
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        """Hold the reference's offsets still."""
-        if self.n_frozen_categories is not None:
-            for offsets in self.module.covariate_offsets():
-                for table, n_frozen in zip(offsets.tables, self.n_frozen_categories, strict=True):
-                    if (gradient := table.get_parameter("weight").grad) is not None:
-                        gradient[:n_frozen] = 0
 
     def on_validation_epoch_end(self) -> None:
         """Log the validation losses."""
@@ -125,11 +98,11 @@ class GraphTrainingPlan(TrainingPlan):
         if n_done == self.data.schedule.pretrain_epochs:
             self._start_clusters()
         if self.snapshot_every and self.trainer.is_global_zero and self.current_epoch % self.snapshot_every == 0:
-            self.progress.snapshots[self.current_epoch] = embed(self.module, self.data.nodes)
+            self.state.snapshots[self.current_epoch] = embed(self.module, self.data.graph)
 
     def on_train_end(self) -> None:
         """Give clusters to a fit that was stopped early too, and leave all ranks with the same statistics."""
-        if self.progress.guidance is None:
+        if self.state.clusters is None:
             self._start_clusters()
         if self.trainer.world_size > 1:
             for buffer in self.module.buffers():
@@ -153,45 +126,64 @@ class GraphTrainingPlan(TrainingPlan):
             raise self._divergence()
         if not self.trainer.sanity_checking:
             for name, mean in zip(names, means, strict=True):
-                self.progress.history.setdefault(name, {})[self.current_epoch] = mean
+                self.state.history.setdefault(name, {})[self.current_epoch] = mean
             if self.is_watched:
                 self.log_dict(dict(zip(names, means, strict=True)), sync_dist=self.trainer.world_size > 1)
 
     def _divergence(self) -> FloatingPointError:
-        phase = "pretraining" if self.progress.guidance is None else "self-training"
+        phase = "pretraining" if self.state.clusters is None else "self-training"
         return FloatingPointError(
             f"The loss turned NaN or infinite in {phase}, at epoch {self.current_epoch}. The model keeps its "
             'earlier weights. Try a lower learning rate, such as plan_kwargs={"lr": 1e-3}.'
         )
 
     def _start_clusters(self) -> None:
-        if self.n_frozen_categories is not None:
-            return
-        data, module = self.data, self.module
+        data, module, method = self.data, self.module, self.settings.partition
         module.pretrained_encoder.load_state_dict(module.encoder.state_dict())
+        cells, rng = clustering_data(data.graph, data.training_set), np.random.default_rng(data.seed)
+        clusters = self._agree(lambda latent: ClusterTargets.start(latent, cells, method, self.n_clusters, rng))
+        place_head(module, clusters.centres, clusters.hierarchy)
 
-        def start(latent: np.ndarray) -> Guidance:
-            evidence = gather_evidence(data.nodes, data.pool, data.pool.clustered)
-            return Guidance.start(module, latent, evidence, self.n_clusters, np.random.default_rng(data.seed))
-
-        guidance = self._agree(start)
-        place_head(module, guidance.centres, guidance.hierarchy)
-
-    def _agree(self, decide: Callable[[np.ndarray], Guidance]) -> Guidance:
+    def _agree(self, decide: Callable[[np.ndarray], ClusterTargets]) -> ClusterTargets:
         """Let rank 0 decide from the clustered cells' embedding, and tell the others."""
-        guidance, pool = None, self.data.pool
+        clusters, training_set = None, self.data.training_set
         if self.trainer.is_global_zero:
-            latent = embed(self.module, self.data.nodes)[pool.cells[pool.clustered]]
-            guidance = decide(latent) if np.isfinite(latent).all() else None
-        guidance = self.trainer.strategy.broadcast(guidance)
-        if guidance is None:
+            latent = embed(self.module, self.data.graph)[training_set.cells[training_set.clustered]]
+            clusters = decide(latent) if np.isfinite(latent).all() else None
+        clusters = self.trainer.strategy.broadcast(clusters)
+        if clusters is None:
             raise self._divergence()
-        self.progress.guidance, self._targets = guidance, None
-        self.trainer.should_stop |= guidance.is_settled
-        return guidance
+        self.state.clusters, self._targets = clusters, None
+        self.trainer.should_stop |= clusters.is_settled
+        return clusters
 
-    def _targets_of(self, positions: Tensor, guidance: Guidance) -> Tensor:
+    def _targets_of(self, positions: Tensor, clusters: ClusterTargets) -> Tensor:
         if self._targets is None:
-            clustered, targets = map(torch.from_numpy, (self.data.pool.clustered, guidance.targets))
+            clustered, targets = map(torch.from_numpy, (self.data.training_set.clustered, clusters.targets))
             self._targets = clustered.to(self.device), targets.to(self.device)
         return self._targets[1][torch.searchsorted(self._targets[0], positions)]
+
+
+class QueryTrainingPlan(GraphTrainingPlan):
+    """Trains only the offsets of a query's categories: those after each covariate's first `n_frozen`."""
+
+    def __init__(self, module: GraphModule, n_frozen: tuple[int, ...]):
+        super().__init__(module.requires_grad_(False), ClusteringSettings(), None)
+        self.n_frozen = n_frozen
+        for offsets in module.covariate_offsets():
+            offsets.requires_grad_(True)
+
+    def on_train_epoch_start(self) -> None:
+        """Keep the reference's running statistics."""
+        self.module.eval()
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Hold the reference's offsets still. Weight decay is applied here, as Adam's own would move them too."""
+        optimizer.param_groups[0]["weight_decay"] = 0.0
+        for offsets in self.module.covariate_offsets():
+            for table, n_frozen in zip(offsets.tables, self.n_frozen, strict=True):
+                if (gradient := table.weight.grad) is not None:
+                    gradient.add_(table.weight.detach(), alpha=self.data.schedule.settings.weight_decay)[:n_frozen] = 0
+
+    def _start_clusters(self) -> None:
+        """Keep the reference's clusters."""

@@ -1,6 +1,5 @@
 """Run a plan under Lightning, quietly and without leaving files."""
 
-import inspect
 import logging
 import os
 import signal
@@ -14,13 +13,13 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from scvi.train import SaveCheckpoint
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from threadpoolctl import threadpool_limits
-from torch.multiprocessing import ProcessRaisedException
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from scvi_graph.train._callbacks import EpochProgressBar, Resumable
 from scvi_graph.train._datamodule import GraphDataModule
-from scvi_graph.train._devices import Devices
+from scvi_graph.train._options import TrainingOptions
 from scvi_graph.train._plan import GraphTrainingPlan
 from scvi_graph.utils.serialization import read_plain
 
@@ -35,6 +34,7 @@ _UNACTIONABLE = (
     ".*`srun` command is available",
     ".*find_unused_parameters=True",
 )
+_TERMINATED = 128 + signal.SIGTERM
 _RENDEZVOUS = "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "OMP_NUM_THREADS"
 
 
@@ -60,41 +60,25 @@ def _ignore_unactionable(*_: Any, **__: Any) -> None:
         warnings.filterwarnings("ignore", message)
 
 
-def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Check a user's arguments for `lightning.Trainer`, and give them with `callbacks` as a list of its own."""
-    if unknown := given.keys() - inspect.signature(Trainer.__init__).parameters.keys():
-        raise ValueError(f"Neither `train` nor `lightning.Trainer` takes {sorted(unknown)}. Settings go to the model.")
-    callbacks = given.get("callbacks") or []
-    callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
-    if any(isinstance(callback, SaveCheckpoint) for callback in callbacks):
-        raise ValueError(
-            "`SaveCheckpoint` would save a model that has no clusters yet. Pass `checkpoint_dir=` instead."
-        )
-    return given | {"callbacks": callbacks}
-
-
-def run(
-    plan: GraphTrainingPlan,
-    data: GraphDataModule,
-    devices: Devices,
-    checkpoint: Resumable | None,
-    options: dict[str, Any],
-) -> Trainer:
-    """Fit the plan, from the checkpoint if it exists. `options` come from `trainer_options`."""
-    callbacks: list[Callback] = list(options["callbacks"])
-    plan.is_watched = bool(callbacks or options.get("logger") or options.get("enable_checkpointing"))
+def run(plan: GraphTrainingPlan, data: GraphDataModule, options: TrainingOptions) -> Trainer:
+    """Fit the plan, from its checkpoint if there is one."""
+    devices, given, checkpoint = options.devices, options.trainer, None
+    callbacks: list[Callback] = [*given["callbacks"], LambdaCallback(on_exception=_fail_on_sigterm)]
+    plan.snapshot_every = options.snapshot_every
+    plan.is_watched = bool(given["callbacks"] or given.get("logger") or given.get("enable_checkpointing"))
     defaults: dict[str, Any] = {
         "logger": False,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
-        "limit_val_batches": 1.0 if len(data.pool.validation) else 0,
+        "limit_val_batches": 1.0 if len(data.training_set.validation) else 0,
         "gradient_clip_val": data.schedule.settings.gradient_clip or None,
     }
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-    if options.get("enable_progress_bar", True) and not has_bar:
+    if given.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(EpochProgressBar())
-    if checkpoint is not None:
+    if options.checkpoint_dir is not None:
+        checkpoint = Resumable(options.checkpoint_dir, plan, data, options.checkpoint_interval)
         callbacks.append(checkpoint)
     if devices.start_method == "spawn":  # New interpreters do not inherit the filters.
         callbacks.append(LambdaCallback(setup=_ignore_unactionable))
@@ -106,11 +90,22 @@ def run(
     resumed = checkpoint.path if checkpoint is not None and checkpoint.path.exists() else None
     if resumed is not None:
         read_plain(resumed)
-    trainer = Trainer(max_epochs=data.schedule.n_epochs, **devices.trainer_arguments(), **(defaults | options | fixed))
+    trainer = Trainer(max_epochs=data.schedule.n_epochs, **devices.trainer_arguments(), **(defaults | given | fixed))
     environment = _same_environment() if is_self_contained else nullcontext()
     with _plain_errors(trainer), environment, _one_thread(devices.start_method == "fork"):
         trainer.fit(plan, datamodule=data, ckpt_path=resumed, weights_only=True)
+    if trainer.received_sigterm:  # It came after Lightning's last look.
+        raise SystemExit(_TERMINATED)
+    if checkpoint is not None and trainer.is_global_zero:
+        checkpoint.path.unlink(missing_ok=True)
+    plan.module.eval().zero_grad()
     return trainer
+
+
+def _fail_on_sigterm(trainer: Trainer, plan: GraphTrainingPlan, exception: BaseException) -> None:
+    """Lightning answers SIGTERM by exiting with status 0, which a scheduler or a script takes for success."""
+    if isinstance(exception, SIGTERMException):
+        exception.code = _TERMINATED
 
 
 @contextmanager
@@ -158,6 +153,10 @@ def _plain_errors(trainer: Trainer) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, handler)
         raise KeyboardInterrupt from None
+    except ProcessExitedException as error:
+        if error.exit_code in (_TERMINATED, -signal.SIGTERM):
+            raise SystemExit(_TERMINATED) from None
+        raise
     except ProcessRaisedException as error:
         kind, _, message = str(error).strip().splitlines()[-1].partition(": ")
         if kind in ("FloatingPointError", "ValueError"):

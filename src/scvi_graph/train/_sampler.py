@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from scvi_graph.graph import GraphData
 from scvi_graph.module import Minibatch
 from scvi_graph.nn import Edges, Entries
-from scvi_graph.settings import Settings
-from scvi_graph.train._nodes import Nodes
-from scvi_graph.train._pool import Modality, Pool
+from scvi_graph.settings import TrainingSettings
+from scvi_graph.train._training_set import Modality, TrainingSet
 
 
 class CountReader:
@@ -43,24 +43,38 @@ class GraphSampler:
     A cell and its partner get separate trees, so that the encoder cannot match them by shared neighbours.
     """
 
-    def __init__(self, nodes: Nodes, pool: Pool, settings: Settings, device: torch.device):
-        self._nodes, self._pool, self._settings, self._device = nodes, pool, settings, device
-        self._n_layers = len(settings.encoder_layers) + 1
+    def __init__(
+        self,
+        graph: GraphData,
+        training_set: TrainingSet,
+        settings: TrainingSettings,
+        n_layers: int,
+        device: torch.device,
+    ):
+        self._graph, self._training_set, self._settings, self._device = graph, training_set, settings, device
+        self._n_layers = n_layers
         self._generator = torch.Generator(device)
-        graph = nodes.graph
-        parts = graph.indptr, np.diff(graph.indptr), graph.indices, graph.data, graph.sum(axis=1), nodes.homes
-        self._starts, self._degrees, self._senders, self._weights, self._sums, self._homes = (
+        edges = graph.weights
+        parts = (
+            edges.indptr,
+            np.diff(edges.indptr),
+            edges.indices,
+            edges.data,
+            edges.sum(axis=1),
+            graph.nearest_landmarks,
+        )
+        self._starts, self._degrees, self._senders, self._weights, self._sums, self._landmarks = (
             _on(device, part) for part in parts
         )
-        self._cells, self._covariates = _on(device, pool.cells.astype(np.int32)), _on(device, nodes.covariates)
-        self._genes = CountReader(pool.genes, device)
-        self._proteins = None if pool.proteins is None else CountReader(pool.proteins, device)
-        self._features = _on(device, nodes.features) if isinstance(nodes.features, np.ndarray) else None
+        self._cells, self._covariates = _on(device, training_set.cells.astype(np.int32)), _on(device, graph.covariates)
+        self._genes = CountReader(training_set.genes, device)
+        self._proteins = None if training_set.proteins is None else CountReader(training_set.proteins, device)
+        self._features = _on(device, graph.features) if isinstance(graph.features, np.ndarray) else None
         self._whole_graph = None
-        if nodes.n_cells <= settings.whole_graph_limit:
-            self._whole_graph = Edges.of_rows(graph, slice(0, graph.shape[0]), device)
+        if graph.n_cells <= settings.whole_graph_limit:
+            self._whole_graph = Edges.of_rows(edges, slice(0, edges.shape[0]), device)
             self._whole_graph.index.fill_cache_()
-            self._features = _on(device, nodes.features[np.arange(graph.shape[0])])
+            self._features = _on(device, graph.features[np.arange(edges.shape[0])])
         self._trees: dict[tuple[int, int], EdgeIndex] = {}
         self._full_batch: tuple[np.ndarray, Minibatch] | None = None
 
@@ -69,7 +83,7 @@ class GraphSampler:
         self._generator.manual_seed(seed)
 
     def minibatch(self, positions: np.ndarray, is_noisy: bool = True) -> Minibatch:
-        """Assemble the minibatch of some positions in the pool."""
+        """Assemble the minibatch of some positions in the training set."""
         minibatch = self._of_cells(positions)
         cells = self._cells[minibatch["positions"]]
         partners, partner_weights = self._draw(cells, 1, edge_dropout=0)
@@ -99,15 +113,15 @@ class GraphSampler:
             parts["covariates"] = self._covariates[self._cells[rows]]
             if self._proteins is not None:
                 parts["proteins"] = self._proteins.read(positions, rows)
-            if self._nodes.adjacency is not None:
-                cells = self._pool.cells[positions]
-                parts["adjacency"] = _on(self._device, self._nodes.adjacency[cells][:, cells].toarray())
+            if self._graph.adjacency is not None:
+                cells = self._training_set.cells[positions]
+                parts["adjacency"] = _on(self._device, self._graph.adjacency[cells][:, cells].toarray())
             self._full_batch = positions, Minibatch(**parts)  # type: ignore[typeddict-item]
         return self._full_batch[1].copy()
 
     def _features_of(self, sources: Tensor | None) -> Tensor:
         if self._features is None:
-            return _on(self._device, self._nodes.features[np.asarray(sources.cpu())])  # type: ignore[union-attr]
+            return _on(self._device, self._graph.features[np.asarray(sources.cpu())])  # type: ignore[union-attr]
         return self._features if sources is None else self._features.index_select(0, sources)
 
     def _grow_trees(self, targets: Tensor) -> tuple[Tensor, list[Edges]]:
@@ -126,8 +140,8 @@ class GraphSampler:
         senders = self._senders.index_select(0, entries.view(-1)).view_as(entries)
         weights = self._weights.index_select(0, entries.view(-1)).view_as(entries)
         if edge_dropout:
-            senders = torch.where(chance[1] < edge_dropout, self._homes.index_select(0, nodes)[:, None], senders)
-        if self._settings.edge_scaling in ("sum", "symmetric"):
+            senders = torch.where(chance[1] < edge_dropout, self._landmarks.index_select(0, nodes)[:, None], senders)
+        if self._graph.edge_scaling in ("sum", "symmetric"):
             weights = weights * (self._sums.index_select(0, nodes) / weights.sum(dim=1))[:, None]
         return senders.view(-1).int(), weights.view(-1)
 

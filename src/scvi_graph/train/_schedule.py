@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from scvi_graph.settings import Settings
+from scvi_graph.settings import TrainingSettings
 
 _MAX_EPOCH_STEPS = 50
 _CELLS_AT_BASE_STEPS = 15_000
@@ -15,14 +15,14 @@ _WARM_UP = 0.15  # of a phase
 class Schedule:
     """An epoch is one pass over the cells, or 50 steps if that is shorter."""
 
-    settings: Settings
+    settings: TrainingSettings
     batch_size: int
     epoch_steps: int
     pretrain_epochs: int
     finetune_epochs: int
 
     @classmethod
-    def plan(cls, settings: Settings, n_cells: int, n_ranks: int, max_epochs: int | None) -> Self:
+    def plan(cls, settings: TrainingSettings, n_cells: int, n_ranks: int, max_epochs: int | None) -> Self:
         """Spend the settings' budget of steps, cutting both phases alike to stay within `max_epochs`."""
         batch_size = min(settings.batch_size, max(n_cells // n_ranks, 2))
         epoch_steps = min(math.ceil(n_cells / (batch_size * n_ranks)), _MAX_EPOCH_STEPS)

@@ -6,57 +6,45 @@ from typing import Self
 import numpy as np
 import torch
 
-from scvi_graph.clustering import Evidence, Hierarchy, joint_counts, partition
+from scvi_graph.clustering import ClusteringData, Hierarchy, joint_counts, partition
+from scvi_graph.graph import GraphData
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import sharpened
-from scvi_graph.train._inference import assign
-from scvi_graph.train._nodes import Nodes
-from scvi_graph.train._pool import Pool
+from scvi_graph.train._inference import log_assignments
+from scvi_graph.train._training_set import TrainingSet
 from scvi_graph.utils.arrays import group_means
 from scvi_graph.utils.kmeans import kmeans, nearest
 
 
-def gather_evidence(nodes: Nodes, pool: Pool, positions: np.ndarray) -> Evidence:
-    """Collect what the data themselves say about some cells of the pool."""
-    cells = pool.cells[positions]
-    counts = pool.counts if len(positions) == len(pool.cells) else pool.counts[positions]
-    proteins = None if pool.proteins is None else pool.proteins.counts[positions]
-    return Evidence(joint_counts(counts, proteins), nodes.points[cells], nodes.covariates[cells, 0])
+def clustering_data(graph: GraphData, training_set: TrainingSet) -> ClusteringData:
+    """Collect what the data themselves say about the clustered cells."""
+    positions = training_set.clustered
+    cells = training_set.cells[positions]
+    counts = training_set.counts if len(positions) == len(training_set.cells) else training_set.counts[positions]
+    proteins = None if training_set.proteins is None else training_set.proteins.counts[positions]
+    return ClusteringData(joint_counts(counts, proteins), graph.points[cells], graph.covariates[cells, 0])
 
 
 @dataclass(frozen=True)
-class Guidance:
-    """What all ranks must agree on during self-training.
-
-    Attributes
-    ----------
-    centres
-        The leaves' centres at the start.
-    targets
-        P, for the pool's clustered cells.
-    labels
-        Their most likely clusters when P was last made.
-    is_settled
-        Whether self-training should stop.
-    """
+class ClusterTargets:
+    """What all ranks must agree on during self-training."""
 
     hierarchy: Hierarchy
+    #: The leaves' centres at the start.
     centres: np.ndarray
+    #: P, for the training set's clustered cells.
     targets: np.ndarray
+    #: Their most likely clusters when P was last made.
     labels: np.ndarray
+    #: Whether self-training should stop.
     is_settled: bool
 
     @classmethod
     def start(
-        cls,
-        module: GraphModule,
-        latent: np.ndarray,
-        evidence: Evidence,
-        n_clusters: int | None,
-        rng: np.random.Generator,
+        cls, latent: np.ndarray, data: ClusteringData, method: str, n_clusters: int | None, rng: np.random.Generator
     ) -> Self:
         """Partition the clustered cells, whose embedding `latent` is."""
-        leaves, hierarchy = partition(latent, evidence, module.settings, n_clusters, rng)
+        leaves, hierarchy = partition(latent, data, method, n_clusters, rng)
         if n_clusters is not None and hierarchy.n_clusters < n_clusters:
             raise _too_alike(n_clusters)
         labels = hierarchy.cut()[leaves]
@@ -64,11 +52,11 @@ class Guidance:
         centres = group_means(latent, leaves, len(hierarchy.sizes))
         return cls(hierarchy, centres, targets, labels, is_settled=hierarchy.n_clusters == 1)
 
-    def refreshed(self, module: GraphModule, latent: np.ndarray, may_settle: bool) -> Self:
-        """Sharpen the head's present assignment into a new target."""
-        assignments = torch.cat(list(assign(module, latent))).exp()
+    def refreshed(self, module: GraphModule, latent: np.ndarray, tolerance: float) -> Self:
+        """Sharpen the head's assignment into a new target, which is settled if under `tolerance` of labels moved."""
+        assignments = torch.cat(list(log_assignments(module, latent))).exp()
         labels = assignments.argmax(dim=1).numpy()
-        is_settled = may_settle and bool(np.mean(labels != self.labels) < module.settings.label_tolerance)
+        is_settled = bool(np.mean(labels != self.labels) < tolerance)
         return replace(self, targets=sharpened(assignments).numpy(), labels=labels, is_settled=is_settled)
 
 

@@ -25,8 +25,9 @@ def showing_progress(shown: bool) -> Iterator[None]:
 
 
 def progress[Piece](pieces: Sequence[Piece], description: str) -> Iterator[Piece]:
-    """Iterate with a progress bar that appears only if the work takes a while."""
-    yield from tqdm(pieces, desc=description, delay=2, leave=False, disable=not _progress_shown.get())
+    """Iterate with a progress bar that appears only if there are several pieces, and they take a while."""
+    is_shown = _progress_shown.get() and len(pieces) > 1
+    yield from tqdm(pieces, desc=description, delay=2, leave=False, disable=not is_shown)
 
 
 def slices(n_rows: int, size: int) -> list[slice]:

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from types import UnionType
@@ -44,7 +45,11 @@ def read_plain(path: Path) -> Any:
     """Read a file of `torch.save`, or raise a `ValueError` if it is damaged or holds more than plain values."""
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            return torch.load(file, map_location="cpu", weights_only=True)
+            content = torch.load(file, map_location="cpu", weights_only=True)
+            # torch writes the archive's checksums, but does not read them.
+            if (part := zipfile.ZipFile(file).testzip()) is not None:
+                raise zipfile.BadZipFile(f"the checksum of {part} is wrong")
+            return content
         except pickle.UnpicklingError:
             raise ValueError(
                 f"{path} was not loaded: it is damaged, or holds Python objects that could run code. "

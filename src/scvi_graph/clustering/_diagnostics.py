@@ -1,15 +1,11 @@
-"""Checks of the clusters: whether they come back, and whether they follow something technical."""
+"""Checks of the clusters: which lie close, and whether they follow something technical."""
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from scvi_graph.clustering import Evidence, joint_counts, stability
-from scvi_graph.model._core import Embedded
-from scvi_graph.preprocessing import Preprocessor
-from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, sample_of
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table
 
-_STABILITY_SAMPLE = 20_000
 _FROM_ONE_BATCH, _AMONG_OTHERS, _BATCH_DISTANCE = 0.9, 0.6, 0.7
 _DEPTH_AUROC = 0.9
 
@@ -19,23 +15,6 @@ def nearest_clusters(centres: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarr
     distances = np.where(leaf_clusters[:, None] == leaf_clusters, np.inf, cdist(centres, centres))
     closest = pd.Series(distances.min(axis=1)).groupby(leaf_clusters).idxmin().to_numpy()
     return leaf_clusters[distances.argmin(axis=1)[closest]]
-
-
-def measure_stability(
-    embedded: Embedded,
-    pretrained: np.ndarray,
-    preprocessor: Preprocessor,
-    labels: np.ndarray,
-    n_clusters: int,
-    is_chosen: bool,
-) -> np.ndarray:
-    """Give each cluster's stability, from the embedding that self-training has not yet shaped after the clusters."""
-    rng, nodes = np.random.default_rng(0), embedded.nodes
-    rows = sample_of(np.flatnonzero(~nodes.is_empty), _STABILITY_SAMPLE, rng)
-    proteins = embedded.cells.proteins
-    counts = joint_counts(embedded.cells.take(rows, preprocessor.genes), None if proteins is None else proteins[rows])
-    evidence = Evidence(counts, nodes.points[rows], nodes.covariates[rows, 0])
-    return stability(pretrained[rows], evidence, preprocessor.settings, labels[rows], n_clusters, rng, is_chosen)
 
 
 def batch_makeup(labels: np.ndarray, n_clusters: int, batches: pd.Series | None) -> tuple[pd.DataFrame, np.ndarray]:

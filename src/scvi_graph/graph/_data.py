@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph.graph import build_graph, choose_landmarks, scale_edges
-from scvi_graph.preprocessing import Observations, Preprocessor, Projected, Scaled
-from scvi_graph.settings import Settings
+from scvi_graph.graph._cell_graph import build_graph
+from scvi_graph.graph._weights import scale_edges
+from scvi_graph.preprocessing import Cells, Preprocessor, Projected, Scaled
+from scvi_graph.settings import GraphSettings
 from scvi_graph.utils.arrays import group_means, sample_of, unit_rows
+from scvi_graph.utils.kmeans import small_groups
 
+_MAX_LANDMARKS, _CELLS_PER_LANDMARK = 400, 15
 _LANDMARK_SAMPLE = 50_000
 _INPUT_LENGTH = 5.0  # of the components that the encoder reads, which brings the leading ones near 1
 
@@ -39,27 +42,19 @@ class GeneFeatures:
 
 
 @dataclass(frozen=True)
-class Nodes:
-    """The graph's nodes: the cells in their given order, then the landmarks.
-
-    Attributes
-    ----------
-    adjacency
-        The paper's A, kept only if a decoder reconstructs it.
-    graph
-        The weights that the layers use.
-    homes
-        Each node's nearest landmark.
-    points
-        The cells in the space where neighbours are found.
-    """
+class GraphData:
+    """A graph and its nodes' features. The nodes are the cells in their given order, then the landmarks."""
 
     features: np.ndarray | GeneFeatures
     covariates: np.ndarray
+    #: The paper's A, kept only if a decoder reconstructs it.
     adjacency: sparse.csr_array | None
-    graph: sparse.csr_array
-    homes: np.ndarray
+    #: Nodes x nodes, as the layers use them.
+    weights: sparse.csr_array
+    edge_scaling: str
+    nearest_landmarks: np.ndarray
     landmarks: Landmarks
+    #: The cells in the space where neighbours are found.
     points: np.ndarray
     totals: np.ndarray
     is_empty: np.ndarray
@@ -72,34 +67,37 @@ class Nodes:
     @classmethod
     def build(
         cls,
-        cells: Observations,
+        cells: Cells,
         preprocessor: Preprocessor,
         projected: Projected,
         landmarks: Landmarks | None,
+        settings: GraphSettings,
+        keep_adjacency: bool,
         rng: np.random.Generator,
         device: torch.device,
     ) -> Self:
         """Link the cells to each other and to the landmarks, which are made from these cells if there are none."""
-        settings = preprocessor.settings
-        points = np.ascontiguousarray(projected.components[:, : preprocessor.n_protein_pcs + settings.n_graph_pcs])
-        if settings.metric == "cosine":
+        space = preprocessor.settings
+        points = np.ascontiguousarray(projected.components[:, : preprocessor.n_protein_pcs + space.n_graph_pcs])
+        if space.metric == "cosine":
             points = unit_rows(points)
         inputs: np.ndarray | Scaled
-        if settings.encoder_input == "genes":
+        if space.encoder_input == "genes":
             inputs = preprocessor.scale(cells, projected.totals)
         else:
             inputs = unit_rows(projected.components)
             inputs *= _INPUT_LENGTH
         if landmarks is None:
             landmarks = _make_landmarks(points, inputs, projected.is_empty, rng)
-        adjacency, homes = build_graph(points, projected.is_empty, landmarks.points, settings, device)
+        adjacency, nearest = build_graph(points, projected.is_empty, landmarks.points, settings, space.metric, device)
         features = landmarks.features
         return cls(
             features=GeneFeatures(inputs, features) if isinstance(inputs, Scaled) else np.vstack([inputs, features]),
             covariates=np.pad(cells.covariates, [(0, len(features)), (0, 0)]),
-            adjacency=adjacency if settings.graph_loss == "inner_product" else None,
-            graph=scale_edges(adjacency, settings.edge_scaling),
-            homes=homes,
+            adjacency=adjacency if keep_adjacency else None,
+            weights=scale_edges(adjacency, settings.edge_scaling),
+            edge_scaling=settings.edge_scaling,
+            nearest_landmarks=nearest,
             landmarks=landmarks,
             points=points,
             totals=projected.totals,
@@ -107,16 +105,11 @@ class Nodes:
         )
 
 
-def input_width(settings: Settings, n_genes: int, n_protein_pcs: int) -> int:
-    """Give the number of features that the encoder reads."""
-    return n_genes if settings.encoder_input == "genes" else n_protein_pcs + settings.n_pcs
-
-
 def _make_landmarks(
     points: np.ndarray, inputs: np.ndarray | Scaled, is_empty: np.ndarray, rng: np.random.Generator
 ) -> Landmarks:
     rows = sample_of(np.flatnonzero(~is_empty), _LANDMARK_SAMPLE, rng)
-    groups = choose_landmarks(points[rows], rng)
+    groups = small_groups(points[rows], _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
     n_groups = groups.max() + 1
     if isinstance(inputs, Scaled):
         features = Scaled(inputs.values[rows], inputs.shifts, inputs.groups[rows]).means(groups, n_groups)

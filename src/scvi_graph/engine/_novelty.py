@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from scvi_graph.model._allowance import Allowance
-from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise, sparse_product
-from scvi_graph.train import Nodes, Pool
+from scvi_graph.engine._calibration import QueryCalibration
+from scvi_graph.graph import GraphData
+from scvi_graph.preprocessing import Cells, Preprocessor, log_normalise, sparse_product
+from scvi_graph.train import TrainingSet
 from scvi_graph.utils.arrays import group_means, sample_of, scale_rows, unit_rows, with_values
 from scvi_graph.utils.kmeans import small_groups
 from scvi_graph.utils.parallel import map_slices, slices
@@ -31,88 +32,84 @@ _LEAST_MISMATCH, _UNLIKE_ANY = 1e-3, 0.25
 
 
 @dataclass(frozen=True)
-class Typicality:
-    """Profiles of groups of training cells, and how well those cells match them.
+class NoveltyDetector:
+    """Profiles of groups of training cells, and how well those cells match them."""
 
-    Attributes
-    ----------
-    profiles
-        Groups x genes: mean log-normalised expression.
-    weights
-        High for the genes that differ between groups and not within them.
-    pooled, alone
-        The median mismatch of a training cell with its neighbours, and without.
-    concentration
-        The median sum of squared neighbour weights, at which `pooled` holds. It is 1 for a cell alone.
-    threshold
-        The novelty beyond which a cell is flagged.
-    """
-
+    #: Groups x genes: mean log-normalised expression.
     profiles: np.ndarray
+    #: High for the genes that differ between groups and not within them.
     weights: np.ndarray
+    #: The median mismatch of a training cell with its neighbours, and without (`pooled`, `alone`).
     pooled: float = 1.0
     alone: float = 1.0
+    #: The median sum of squared neighbour weights, at which `pooled` holds. It is 1 for a cell alone.
     concentration: float = 0.0
+    #: The novelty beyond which a cell is flagged.
     threshold: float = np.inf
 
     @classmethod
-    def measure(
-        cls, cells: Observations, nodes: Nodes, pool: Pool, preprocessor: Preprocessor, rng: np.random.Generator
+    def fit(
+        cls,
+        cells: Cells,
+        graph: GraphData,
+        training_set: TrainingSet,
+        preprocessor: Preprocessor,
+        rng: np.random.Generator,
     ) -> Self:
         """Average the training cells into profiles, and score a sample of those cells."""
-        positions = sample_of(pool.clustered, _PROFILE_SAMPLE, rng)
-        rows, depth = pool.cells[positions], preprocessor.scaler.depth
-        groups = small_groups(nodes.points[rows], _MAX_PROFILES, _CELLS_PER_PROFILE, rng)
-        logged = log_normalise(pool.counts[positions], nodes.totals[rows], depth)
+        positions = sample_of(training_set.clustered, _PROFILE_SAMPLE, rng)
+        rows, depth = training_set.cells[positions], preprocessor.scaler.depth
+        groups = small_groups(graph.points[rows], _MAX_PROFILES, _CELLS_PER_PROFILE, rng)
+        logged = log_normalise(training_set.counts[positions], graph.totals[rows], depth)
         profiles = group_means(logged, groups, groups.max() + 1)
         within = group_means(with_values(logged, logged.data**2), groups, len(profiles)) - profiles**2
         between = profiles.var(axis=0)
         explained = between / (between + np.maximum(within.mean(axis=0), 0) + 1e-4)
-        typicality = cls(profiles, (explained ** (_WEIGHT_POWER / 2) + 1e-4).astype(np.float32))
+        detector = cls(profiles, (explained ** (_WEIGHT_POWER / 2) + 1e-4).astype(np.float32))
 
         rows = sample_of(rows, _CALIBRATION_SAMPLE, rng)
-        averaging = _averaging(nodes, rows)
+        averaging = _averaging(graph, rows)
         needed = np.union1d(rows, averaging.indices)
-        basis, targets = typicality._basis(np.ones(profiles.shape[1], dtype=bool))
+        basis, targets = detector._basis(np.ones(profiles.shape[1], dtype=bool))
         sketches = sparse_product(
-            log_normalise(cells.take(needed, preprocessor.genes), nodes.totals[needed], depth), basis
+            log_normalise(cells.take(needed, preprocessor.genes), graph.totals[needed], depth), basis
         )
         pooled = _mismatch(averaging[:, needed] @ sketches, targets)
         alone = _mismatch(sketches[np.searchsorted(needed, rows)], targets)
         concentrations = averaging.power(2).sum(axis=1)
         medians = (float(np.median(values)) for values in (pooled, alone, concentrations))
-        typicality = cls(typicality.profiles, typicality.weights, *medians)
-        usual = float(np.quantile(pooled / typicality._usual(concentrations), _USUAL_QUANTILE))
-        return replace(typicality, threshold=_BEYOND_USUAL * max(usual, 1))
+        detector = cls(detector.profiles, detector.weights, *medians)
+        usual = float(np.quantile(pooled / detector._usual(concentrations), _USUAL_QUANTILE))
+        return replace(detector, threshold=_BEYOND_USUAL * max(usual, 1))
 
-    def novelty(self, cells: Observations, nodes: Nodes, preprocessor: Preprocessor, is_new: np.ndarray) -> np.ndarray:
+    def score(self, cells: Cells, graph: GraphData, preprocessor: Preprocessor, is_new: np.ndarray) -> np.ndarray:
         """Give one minus the correlation with the best profile, over what that is for a typical training cell.
 
-        Cells that are `is_new`, of batches that the reference lacks, are ranked with an allowance for their batches.
+        Cells that are `is_new`, of batches that the reference lacks, are ranked after a calibration to their batches.
         """
         basis, targets = self._basis(cells.columns[preprocessor.genes] >= 0)
         sketches = np.empty((len(cells), basis.shape[1]), dtype=np.float32)
 
         def sketch(rows: slice, chunk: sparse.csr_array) -> None:
             counts = cells.select(chunk, preprocessor.genes)
-            sketches[rows] = sparse_product(log_normalise(counts, nodes.totals[rows], preprocessor.scaler.depth), basis)
+            sketches[rows] = sparse_product(log_normalise(counts, graph.totals[rows], preprocessor.scaler.depth), basis)
 
         def views(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            averaging = _averaging(nodes, rows)
+            averaging = _averaging(graph, rows)
             usual = self._usual(averaging.power(2).sum(axis=1))
             return unit_rows(averaging @ sketches), unit_rows(sketches[rows]), usual
 
-        def score(piece: slice) -> np.ndarray:
+        def mismatches_of(piece: slice) -> np.ndarray:
             pooled, alone, usual = views(np.arange(piece.start, piece.stop))
             mismatches, rows = _mismatch(pooled, targets), is_new[piece]
-            if allowance is not None:
-                mismatches[rows] = allowance.mismatch(pooled[rows], alone[rows])
+            if calibration is not None:
+                mismatches[rows] = calibration.mismatch(pooled[rows], alone[rows])
             return mismatches / usual
 
         list(cells.counts.map(sketch, "Comparing cells"))
-        new = sample_of(np.flatnonzero(is_new & ~nodes.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
-        allowance = Allowance.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
-        return np.concatenate(list(map_slices(score, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
+        new = sample_of(np.flatnonzero(is_new & ~graph.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
+        calibration = QueryCalibration.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
+        return np.concatenate(list(map_slices(mismatches_of, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
 
     def flags(self, novelty: np.ndarray, batches: np.ndarray) -> np.ndarray:
         """Flag the cells that stand out both from the training cells and from their own batch.
@@ -143,12 +140,12 @@ class Typicality:
         return np.maximum(self.pooled + loneliness * (self.alone - self.pooled), _LEAST_MISMATCH)
 
 
-def _averaging(nodes: Nodes, rows: np.ndarray) -> sparse.csr_array:
+def _averaging(graph: GraphData, rows: np.ndarray) -> sparse.csr_array:
     """Give rows x cells: the weights of each cell's neighbours, without the landmarks."""
     own = sparse.csr_array(
-        (np.full(len(rows), 1e-6, dtype=np.float32), (np.arange(len(rows)), rows)), (len(rows), nodes.n_cells)
+        (np.full(len(rows), 1e-6, dtype=np.float32), (np.arange(len(rows)), rows)), (len(rows), graph.n_cells)
     )
-    weights = sparse.csr_array(nodes.graph[rows][:, : nodes.n_cells] + own)
+    weights = sparse.csr_array(graph.weights[rows][:, : graph.n_cells] + own)
     return scale_rows(weights, 1 / weights.sum(axis=1))
 
 

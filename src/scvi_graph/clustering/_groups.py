@@ -17,7 +17,7 @@ _LEAST_SHARE = 5e-6
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClusteringData:
     """Some cells' counts, their place in the space of the graph, and their batches."""
 
     counts: sparse.csr_array
@@ -59,15 +59,15 @@ class Groups:
         Groups x groups: edges of the neighbour graph between them, in either direction.
     """
 
-    def __init__(self, labels: np.ndarray, evidence: Evidence):
+    def __init__(self, labels: np.ndarray, data: ClusteringData):
         n_groups = labels.max() + 1
-        weights = np.minimum(1, _DEPTH_CAP * np.median(evidence.totals) / evidence.totals)
-        self._sums = (indicator(labels, n_groups, weights) @ evidence.counts).toarray()
+        weights = np.minimum(1, _DEPTH_CAP * np.median(data.totals) / data.totals)
+        self._sums = (indicator(labels, n_groups, weights) @ data.counts).toarray()
         self._shares, self._noise = np.empty_like(self._sums), np.empty(n_groups, dtype=np.float32)
         self._roots = np.empty_like(self._sums)
         self._refresh(slice(None))
         self.sizes = np.bincount(labels).astype(float)
-        pairs = labels[:, None] * n_groups + labels[evidence.neighbors]
+        pairs = labels[:, None] * n_groups + labels[data.neighbors]
         links = np.bincount(pairs.ravel(), minlength=n_groups**2).reshape(n_groups, n_groups)
         self.links = links + links.T
 

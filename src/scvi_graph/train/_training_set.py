@@ -6,29 +6,24 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from scvi_graph.preprocessing import Observations, Preprocessor, log_normalise
-from scvi_graph.train._nodes import Nodes
+from scvi_graph.graph import GraphData
+from scvi_graph.preprocessing import Cells, Preprocessor, log_normalise
 from scvi_graph.utils.arrays import sample_of
 
 CLUSTERING_SAMPLE = 50_000
-POOL_ENTRIES = 100_000_000  # non-zero counts
-_LEAST_POOL = 15_000
+MAX_TRAINING_ENTRIES = 100_000_000  # non-zero counts
+_FEWEST_CELLS = 15_000
 _VALIDATION_SAMPLE = 2048
 _DEPTH_CAP = 2  # times the median
 
 
 @dataclass(frozen=True)
 class Modality:
-    """Counts, with what a likelihood needs besides.
-
-    Attributes
-    ----------
-    weights
-        Multiplies each cell's counts.
-    """
+    """Counts, with what a likelihood needs besides."""
 
     counts: sparse.csr_array
     size_factors: np.ndarray
+    #: Multiplies each cell's counts.
     weights: np.ndarray
 
     @property
@@ -38,22 +33,15 @@ class Modality:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """As many cells as the steps will visit, within a budget of memory. All cells still take part as neighbours.
+class TrainingSet:
+    """As many cells as the steps will visit, within a budget of memory. All cells still take part as neighbours."""
 
-    Attributes
-    ----------
-    cells
-        Their rows in the data. The other attributes are in this order.
-    training, validation
-        Positions in the pool.
-    clustered
-        The training positions that are partitioned and self-trained.
-    """
-
+    #: Their rows in the data. The other attributes are in this order.
     cells: np.ndarray
+    #: Positions in the training set (`training`, `validation`).
     training: np.ndarray
     validation: np.ndarray
+    #: The training positions that are partitioned and self-trained.
     clustered: np.ndarray
     counts: sparse.csr_array
     genes: Modality
@@ -62,15 +50,16 @@ class Pool:
     @classmethod
     def draw(
         cls,
-        data: Observations,
-        nodes: Nodes,
+        data: Cells,
+        graph: GraphData,
         preprocessor: Preprocessor,
-        split: tuple[np.ndarray, np.ndarray],
+        likelihood: str,
+        split: list[np.ndarray],
         n_visited: int,
         rng: np.random.Generator,
     ) -> Self:
         """Sample from the training and validation rows, and read their counts."""
-        n_affordable = max(int(POOL_ENTRIES / preprocessor.entries_per_cell), _LEAST_POOL)
+        n_affordable = max(int(MAX_TRAINING_ENTRIES / preprocessor.entries_per_cell), _FEWEST_CELLS)
         training = sample_of(split[0], min(max(n_visited, CLUSTERING_SAMPLE), n_affordable), rng)
         validation = sample_of(split[1], _VALIDATION_SAMPLE, rng)
         cells = np.union1d(training, validation)
@@ -80,12 +69,11 @@ class Pool:
         if data.proteins is not None:
             totals = np.maximum(data.proteins[cells].sum(axis=1), 1)
             proteins = Modality(data.proteins[cells], totals / np.median(totals), np.ones_like(totals))
-        genes = _genes(counts, nodes.totals[cells], preprocessor)
+        genes = _genes(counts, graph.totals[cells], preprocessor.scaler.depth, likelihood)
         return cls(cells, training, validation, sample_of(training, CLUSTERING_SAMPLE, rng), counts, genes, proteins)
 
 
-def _genes(counts: sparse.csr_array, totals: np.ndarray, preprocessor: Preprocessor) -> Modality:
-    depth, likelihood = preprocessor.scaler.depth, preprocessor.settings.likelihood
+def _genes(counts: sparse.csr_array, totals: np.ndarray, depth: float, likelihood: str) -> Modality:
     weights = np.ones_like(totals)
     if likelihood == "log_multinomial":
         counts = log_normalise(counts, totals, depth)

@@ -3,22 +3,13 @@ import pandas as pd
 import pytest
 from anndata import AnnData
 
-from scvi_graph.data._design import Categories, match_names
+from scvi_graph.data._genes import match_names
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable names")
 
 
 def genes(names):
     return AnnData(var=pd.DataFrame(index=list(names)))
-
-
-def test_categories_keep_their_codes_as_they_grow():
-    known = Categories().extended(pd.Series([2] * 10 + ["1"] * 5 + [1] * 5))
-    with pytest.warns(UserWarning, match="'rare'"):
-        grown = known.extended(pd.Series(["new"] * 10 + ["rare", "2"]))
-    assert grown.codes(pd.Series(["1", "2", "rare", "new"], dtype="category")).tolist() == [2, 1, 0, 3]
-    with pytest.raises(ValueError, match="'new'"):
-        known.codes(pd.Series(["new"]))
 
 
 def test_names_are_matched_by_position_or_missing():

@@ -19,7 +19,7 @@ _LEAST_MISMATCH = 1e-4
 
 
 @dataclass(frozen=True)
-class Allowance:
+class QueryCalibration:
     """The reference's profiles moved toward a query, and a factor on the mismatch with each.
 
     Cells come as unit vectors, both `pooled` with their neighbours and `alone`. `noise` is the median mismatch of the
@@ -45,9 +45,11 @@ class Allowance:
         is_matched = detours <= max(_MUTUAL, detours.min())
         moved = unit_rows(profiles + (unit_rows(cells[best].mean(axis=0)) - profiles)[is_matched].mean(axis=0))
         closest = np.sort(_mismatches(cells, moved) / usual[:, None], axis=0)[:_N_BEST].mean(axis=0)
-        allowance = cls(moved, np.where(is_matched, closest, np.median(closest[is_matched])) ** -_ALLOWED_POWER, noise)
-        level = np.median(before.min(axis=1)) / np.median(allowance.mismatch(pooled, alone) / usual)
-        return replace(allowance, factors=level * allowance.factors)
+        calibration = cls(
+            moved, np.where(is_matched, closest, np.median(closest[is_matched])) ** -_ALLOWED_POWER, noise
+        )
+        level = np.median(before.min(axis=1)) / np.median(calibration.mismatch(pooled, alone) / usual)
+        return replace(calibration, factors=level * calibration.factors)
 
     def mismatch(self, pooled: np.ndarray, alone: np.ndarray) -> np.ndarray:
         """Give each cell's scaled mismatch with its best profile."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from scvi_graph.model._allowance import Allowance
+from scvi_graph.engine._calibration import QueryCalibration
 from scvi_graph.utils.arrays import unit_rows
 
 AXES = np.eye(12)
@@ -19,7 +19,7 @@ def plain_mismatch(cells):
 
 
 def allowed_mismatch(pooled, alone):
-    return Allowance.fit(pooled, alone, np.ones(len(pooled)), PROFILES).mismatch(pooled, alone)
+    return QueryCalibration.fit(pooled, alone, np.ones(len(pooled)), PROFILES).mismatch(pooled, alone)
 
 
 def test_a_lone_new_cell_is_not_averaged_away():

@@ -9,27 +9,18 @@ from scvi_graph.preprocessing._counts import Counts
 
 
 @dataclass(frozen=True)
-class Observations:
-    """Counts and covariates.
+class Cells:
+    """Counts and covariates."""
 
-    Attributes
-    ----------
-    counts
-        Cells x genes, as the user holds them.
-    columns
-        For each gene that the model was set up with, its column in `counts`, or -1.
-    covariates
-        Cells x covariates, the batch first. Categories count from 1; 0 is for those too small to correct.
-    n_categories
-        For each covariate, one more than its highest code.
-    proteins
-        Cells x proteins in the model's order, if it has any.
-    """
-
+    #: Cells x genes, as the user holds them.
     counts: Counts
+    #: For each gene that the model was set up with, its column in `counts`, or -1.
     columns: np.ndarray
+    #: Cells x covariates, the batch first. Categories count from 1; 0 is for those too small to correct.
     covariates: np.ndarray
+    #: For each covariate, one more than its highest code.
     n_categories: tuple[int, ...]
+    #: Cells x proteins in the model's order, if it has any.
     proteins: sparse.csr_array | None = None
 
     def __len__(self) -> int:

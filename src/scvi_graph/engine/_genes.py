@@ -1,4 +1,6 @@
-"""Two ways to score genes from a trained module alone."""
+"""What a trained module says about genes."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -7,12 +9,41 @@ from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Preprocessor
 from scvi_graph.train import evaluating
 from scvi_graph.utils.arrays import indicator
+from scvi_graph.utils.limits import check_memory
+from scvi_graph.utils.parallel import progress, slices
+
+_CHUNK_CELLS = 2048
+
+#: Takes cells x genes from the decoder's last hidden layer.
+type Readout = Callable[[torch.Tensor], torch.Tensor]
+
+
+def decode(
+    module: GraphModule,
+    read: Readout,
+    latent: np.ndarray,
+    covariates: np.ndarray,
+    genes: np.ndarray,
+    batches: Sequence[int | None],
+) -> np.ndarray:
+    """Give cells x `genes` of a readout, averaged over `batches`, or without any in each cell's own."""
+    job = f"A table of {len(latent):,} cells x {len(genes):,} genes"
+    check_memory(4 * len(latent) * len(genes), job, "Pass `gene_list=` or `indices=`.")
+    values = np.zeros((len(latent), len(genes)), dtype=np.float32)
+    with evaluating(module):
+        for rows in progress(slices(len(latent), _CHUNK_CELLS), "Decoding"):
+            cells, codes = (torch.tensor(part[rows], device=module.device) for part in (latent, covariates))
+            for batch in batches or [None]:
+                if batch is not None:
+                    codes[:, 0] = batch
+                values[rows] += read(module.decoder(cells, codes)).cpu().numpy().take(genes, 1) / (len(batches) or 1)
+    return values
 
 
 def weight_spread(module: GraphModule, preprocessor: Preprocessor) -> np.ndarray:
     """Give the scMGCA paper's score: each gene's spread of weights into the more varied half of the hidden units."""
     first, second = (layer.effective_weight().detach().cpu().numpy().T for layer in module.encoder.layers[:2])
-    if module.settings.encoder_input == "pcs":
+    if preprocessor.settings.encoder_input == "pcs":
         first = preprocessor.components @ first[preprocessor.n_protein_pcs :]
     varied = np.argsort(-second.std(axis=1), kind="stable")[: max(len(second) // 2, 1)]
     return first[:, varied].std(axis=1)

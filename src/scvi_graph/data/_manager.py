@@ -1,0 +1,139 @@
+"""scvi-tools' `AnnDataManager`, through which all cells reach a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scvi import REGISTRY_KEYS
+from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
+
+from scvi_graph.data._counts import get_counts
+from scvi_graph.data._fields import CategoryField, CountsField, known_names
+from scvi_graph.data._genes import gene_columns, list_some, match_names
+from scvi_graph.preprocessing import Cells, Counts
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, notice
+from scvi_graph.utils.limits import MAX_CELLS, MAX_GENES, check_limit
+
+Data = AnnData | MuData
+
+
+class CellManager(AnnDataManager):
+    """A manager that leaves no mark on its cells, so that it disturbs no other setup of them.
+
+    It follows the `setup` of a model. Given that model's registry as `known`, it keeps its genes and categories.
+    """
+
+    def __init__(self, data: Data, setup: Mapping[str, Any], known: dict | None = None, **transfer_options: Any):
+        arguments = setup["setup_args"]
+        where = arguments.get("modalities") or {}
+        if not isinstance(data, Data) or isinstance(data, MuData) != bool(where):
+            raise ValueError(
+                f"Expected {'a MuData' if where else 'an AnnData'}, not a {type(data).__name__}. "
+                "`setup_anndata` takes an AnnData and `setup_mudata` a MuData, and the model then takes the same kind."
+            )
+        layer = arguments["rna_layer" if where else "layer"]
+        #: The genes, then any proteins.
+        self.counts = [CountsField(REGISTRY_KEYS.X_KEY, layer, where.get("rna_layer"))]
+        if modality := where.get("protein_layer"):
+            self.counts.append(CountsField(REGISTRY_KEYS.PROTEIN_EXP_KEY, arguments["protein_layer"], modality))
+        #: The batch, then the other covariates.
+        self.categories = [CategoryField(REGISTRY_KEYS.BATCH_KEY, arguments["batch_key"], where.get("batch_key"))]
+        for number, key in enumerate(arguments["categorical_covariate_keys"] or (), 1):
+            self.categories.append(CategoryField(f"covariate_{number}", key, where.get("categorical_covariate_keys")))
+        method = {key: setup[key] for key in ("model_name", "setup_method_name", "setup_args")}
+        super().__init__([*self.counts, *self.categories], method, AnnDataManagerValidationCheck(False, False))
+        self.register_fields(data, known, **transfer_options)
+
+    @property
+    def rna(self) -> AnnData:
+        """The AnnData with the genes."""
+        return self.counts[0].locate(self.adata)[0]
+
+    @property
+    def batches(self) -> pd.Categorical | None:
+        """Each cell's batch by name, if there is a `batch_key`."""
+        return None if self.categories[0].column is None else self.categories[0].values(self.adata)
+
+    @property
+    def n_categories(self) -> tuple[int, ...]:
+        """For each covariate, one more than its highest code."""
+        return tuple(int(self._codes(field).max()) + 1 for field in self.categories)
+
+    def covariates(self) -> np.ndarray:
+        """Give cells x covariates in the engine's codes."""
+        return np.hstack([self._codes(field)[self.get_from_registry(field.registry_key)] for field in self.categories])
+
+    def batch_codes(self, batches: Any) -> list[int]:
+        """Give the engine's codes of one batch or several."""
+        field, names = self.categories[0], list(map(str, np.atleast_1d(np.asarray(batches, dtype=object))))
+        if field.column is None or not names:
+            raise ValueError("`transform_batch` must name batches of a model that was set up with a `batch_key`.")
+        return self._codes(field)[field.positions(self.get_state_registry(field.registry_key), names)].tolist()
+
+    def gene_counts(self) -> Counts:
+        """Give the checked counts of all genes, in the cells' own order of them."""
+        return get_counts(*self.counts[0].locate(self.adata))
+
+    def read(self, modelled: np.ndarray | None) -> Cells:
+        """Check the cells and put them in the model's terms. `modelled` are the genes that matter, if chosen yet."""
+        columns, proteins = gene_columns(known_names(self.registry), self.rna, modelled), None
+        for field in self.counts[1:]:
+            names, (part, layer) = known_names(self.registry, field.registry_key), field.locate(self.adata)
+            found = match_names(names, part, None, "proteins")
+            if missing := [name for name, column in zip(names, found, strict=True) if column < 0]:
+                raise ValueError(f"The model needs all of its proteins, but these are missing: {list_some(missing)}.")
+            proteins = get_counts(part, layer).take(None, found).copy()
+        return Cells(self.gene_counts(), columns, self.covariates(), self.n_categories, proteins)
+
+    def report_small_categories(self) -> None:
+        """Name the batches that are left uncorrected."""
+        for field, codes in zip(self.categories, self.covariates().T, strict=True):
+            if field.column is not None and (small := list(field.values(self.adata)[codes == 0].unique())):
+                notice(
+                    f"{len(small)} of the values of obs[{field.column!r}] have fewer than {FEWEST_CELLS_AVERAGED} "
+                    f"cells, too few to correct, and their cells are left as they are: {list_some(small)}."
+                )
+
+    def get_from_registry(self, registry_key: str) -> Any:
+        """Give a field's data. Categories are coded here, since no codes are written to the cells."""
+        for field in self.categories:
+            if field.registry_key == registry_key:
+                values = field.values(self.adata)
+                return field.positions(self.get_state_registry(registry_key), values.categories)[values.codes, None]
+        return super().get_from_registry(registry_key)
+
+    def validate(self) -> None:
+        """Do nothing: another setup cannot overwrite what was never written."""
+
+    def _codes(self, field: CategoryField) -> np.ndarray:
+        """Give the corrected categories codes from 1. The others share 0."""
+        is_corrected = np.array(self.get_state_registry(field.registry_key)["is_corrected"], dtype=bool)
+        return is_corrected.cumsum(dtype=np.int64) * is_corrected
+
+    def _assign_uuid(self) -> None:
+        self._registry["_scvi_uuid"] = self.id
+
+    def _assign_most_recent_manager_uuid(self) -> None:
+        pass
+
+
+def check_and_register(data: Data, setup: dict[str, Any], **options: Any) -> AnnDataManager:
+    """Do the work of `setup_anndata`. Only cells that pass every check get scvi-tools' mark in `uns`."""
+    manager = CellManager(data, setup)
+    check_limit(data.n_obs, MAX_CELLS, "cells", "Train on a sample, and map the rest in parts.")
+    check_limit(manager.rna.n_vars, MAX_GENES, "genes", "Cells must be the rows.")
+    if manager.rna.is_view and manager.rna.isbacked:
+        raise ValueError("A view of a backed file cannot be set up. Call `.to_memory()` on it, or use the whole file.")
+    counts = [get_counts(*field.locate(data)) for field in manager.counts]
+    if counts[0].is_fractional:
+        notice("Some counts are fractional. They are used as they are; make sure that they are not normalised.")
+    parts: list[Any] = [data, *getattr(data, "mod", {}).values()]
+    for part in parts:
+        if part.is_view:  # A view cannot hold the mark.
+            part._init_as_actual(part.copy())
+    marking = AnnDataManager(manager.fields, setup)
+    marking.register_fields(data, **options)
+    return marking

@@ -1,0 +1,60 @@
+"""What an engine refuses before it starts, and what it tells the user about their cells."""
+
+import numpy as np
+
+from scvi_graph.preprocessing import Cells
+from scvi_graph.settings import Settings
+from scvi_graph.train import MAX_TRAINING_ENTRIES
+from scvi_graph.utils.arrays import notice
+from scvi_graph.utils.limits import check_memory
+
+_FEWEST_CELLS = 3
+_GRAPH_BYTES_PER_CELL = 1800
+
+
+def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> None:
+    """Refuse to train on too few cells."""
+    if n_cells < (needed := max(_FEWEST_CELLS, n_clusters or 0)):
+        raise ValueError(
+            f"Training needs at least {needed} cells with counts, and one for each cluster, but has {n_cells}."
+        )
+
+
+def check_graph_memory(n_cells: int) -> None:
+    """Refuse a graph that would not fit."""
+    check_memory(n_cells * _GRAPH_BYTES_PER_CELL, f"The graph of {n_cells:,} cells", "Work on a sample of the cells.")
+
+
+def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> None:
+    """Refuse a fit whose graph and embedding, training counts and one step would not fit."""
+    n_cells = len(cells)
+    per_cell = 8 * min(n_genes, cells.counts.n_entries / n_cells)
+    n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
+    kept = 2 * min(per_cell * min(n_cells, n_visited), 8 * MAX_TRAINING_ENTRIES)
+    kept += 2 * per_cell * n_cells * (settings.encoder_input == "genes")
+    edges = 24 * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
+    batch_size = min(settings.batch_size, n_cells)
+    step = batch_size * (100 * n_genes + 24 * batch_size)
+    check_memory(
+        1300 * n_cells + edges + kept + step, "Training", "Use fewer cells or genes, or a smaller `batch_size`."
+    )
+
+
+def report_clipping(n_cells: int, n_genes: int, settings: Settings) -> None:
+    """Say which sizes the data are too small for."""
+    clipped = []
+    if (rank := min(n_cells - 1, n_genes)) < settings.n_pcs:
+        clipped.append(f"{rank} principal components instead of {settings.n_pcs}")
+    if n_cells < settings.n_neighbors:
+        clipped.append(f"{n_cells} neighbours instead of {settings.n_neighbors}")
+    if clipped:
+        notice(f"With {n_cells} cells and {n_genes} genes, the model uses {' and '.join(clipped)}.")
+
+
+def report_empty(is_empty: np.ndarray) -> None:
+    """Say how many cells have no counts."""
+    if n_empty := int(is_empty.sum()):
+        notice(
+            f"{n_empty:,} cells have no counts in the model's genes, the first at row {is_empty.argmax()}. "
+            "Their labels mean nothing; `cell_summary()` marks them as `is_empty`."
+        )

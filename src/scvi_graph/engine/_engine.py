@@ -1,0 +1,312 @@
+"""The method, from counts to clusters."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+
+from scvi_graph import train
+from scvi_graph.clustering import MAX_LEAVES, ClusteringData, Hierarchy, joint_counts, stability
+from scvi_graph.engine._checks import (
+    check_enough_cells,
+    check_graph_memory,
+    check_training_memory,
+    report_clipping,
+    report_empty,
+)
+from scvi_graph.engine._novelty import NoveltyDetector
+from scvi_graph.graph import GraphData, Landmarks
+from scvi_graph.module import MODULES, GraphModule, Sizes
+from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected
+from scvi_graph.settings import (
+    ClusteringSettings,
+    GraphSettings,
+    ModuleSettings,
+    PreprocessingSettings,
+    Settings,
+    TrainingSettings,
+)
+from scvi_graph.utils.arrays import notice, sample_of
+from scvi_graph.utils.kmeans import nearest
+from scvi_graph.utils.limits import MAX_MODELLED_GENES, check_limit
+
+_QUERY_SETTINGS = {"pretrain_steps": 100, "finetune_steps": 0, "lr": 5e-3, "lr_schedule": "cycle", "weight_decay": 0}
+_STABILITY_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a fit finds besides the weights. It holds averages, and nothing of any one cell."""
+
+    preprocessor: Preprocessor
+    landmarks: Landmarks
+    hierarchy: Hierarchy
+    detector: NoveltyDetector
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Some cells' graph, and their place in the latent space."""
+
+    graph: GraphData
+    latent: np.ndarray
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """A fitted engine, with what its fit leaves behind about the training cells."""
+
+    engine: Engine
+    embedding: Embedding
+    #: The training, validation and unused rows.
+    split: list[np.ndarray]
+    state: train.TrainingState
+    trainer: Any
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Preprocessing, graph, networks and clusters. `fit` and `adapt` give a new engine, so a failure harms none."""
+
+    #: "SCMGCA" or "ZIGACL".
+    method: str
+    settings: Settings
+    module: GraphModule
+    #: The number of clusters and the positions of the genes that the user asked for, if any.
+    n_clusters: int | None = None
+    genes: np.ndarray | None = None
+    state: Fitted | None = None
+
+    @classmethod
+    def create(
+        cls,
+        method: str,
+        settings: Settings,
+        shape: tuple[int, int, tuple[int, ...]],
+        n_clusters: int | None,
+        genes: np.ndarray | None,
+        seed: int,
+    ) -> Self:
+        """Make an untrained engine for data whose `shape` is their numbers of genes, proteins and categories."""
+        n_genes = min(settings.n_genes, shape[0]) if genes is None else len(genes)
+        sizes = _sizes(settings, n_genes, *shape[1:], n_clusters)
+        return cls(method, settings, build_module(method, sizes, settings, seed), n_clusters, genes)
+
+    @property
+    def fitted(self) -> Fitted:
+        """What the fit found, or a `RuntimeError` before it."""
+        self.check_fitted()
+        return cast(Fitted, self.state)
+
+    @property
+    def modelled_genes(self) -> np.ndarray | None:
+        """The positions of the genes that are modelled, once they are chosen."""
+        return None if self.state is None else self.state.preprocessor.genes
+
+    @property
+    def n_reference_categories(self) -> tuple[int, ...]:
+        """For each covariate, how many of its categories the networks were trained on."""
+        return self.module.sizes.n_categories
+
+    def check_fitted(self) -> None:
+        """Raise a `RuntimeError` before the first fit."""
+        if self.state is None:
+            raise RuntimeError("The model is not trained. Call `model.train()` first.")
+
+    def fit(self, cells: Cells, options: train.TrainingOptions, seed: int) -> FitResult | None:
+        """Train on the cells and find their clusters. A fitted engine keeps its preprocessing, and trains on."""
+        settings, rng, device = self.settings, np.random.default_rng(seed), options.devices.preparing
+        check_enough_cells(np.count_nonzero(cells.counts.totals), self.n_clusters)
+        check_training_memory(cells, self.module.sizes.n_genes, settings)
+
+        # Pick genes, find components, correct batches, and link the cells into a graph.
+        if self.state is None:
+            report_clipping(len(cells), self.module.sizes.n_genes, settings)
+            preprocessor = Preprocessor.fit(cells, settings.group(PreprocessingSettings), self.genes, rng, device)
+            preprocessor, projected = preprocessor.adapt(cells, rng, device)
+        else:
+            preprocessor, projected = self.state.preprocessor, self.state.preprocessor.transform(cells, device)
+        check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
+        graph = self._link(cells, preprocessor, projected, rng, device)
+
+        # Choose the training cells, and size the networks.
+        split = options.split(graph.is_empty, rng)
+        check_enough_cells(len(split[0]), self.n_clusters)
+        data = self._data_module(cells, preprocessor, graph, split, options, rng, seed)
+        module = deepcopy(self.module).cpu() if self.state else self._first_module(preprocessor, data)
+
+        # Pretrain, partition the cells, and self-train.
+        plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), self.n_clusters)
+        trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
+        if plan.state.clusters is None:
+            raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
+
+        # Give every cell to a cluster, and learn what the training cells look like.
+        hierarchy = train.settle_head(module, embedding.latent, graph.is_empty, plan.state.clusters.hierarchy, rng)
+        detector = NoveltyDetector.fit(cells, graph, data.training_set, preprocessor, rng)
+        engine = replace(self, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, detector))
+        return FitResult(engine, embedding, split, plan.state, trainer)
+
+    def embed(self, cells: Cells, projected: Projected | None = None) -> Embedding:
+        """Link cells of known batches to each other and to the landmarks, and encode them."""
+        preprocessor, device = self.fitted.preprocessor, self.module.device
+        check_graph_memory(len(cells))
+        projected = projected or preprocessor.transform(cells, device)
+        graph = self._link(cells, preprocessor, projected, np.random.default_rng(0), device)
+        return Embedding(graph, self.encode(graph))
+
+    def encode(self, graph: GraphData, pretrained: bool = False) -> np.ndarray:
+        """Give the latent space of a graph's cells, as it is or as it was before self-training."""
+        with train.quietly():
+            return train.embed(self.module, graph, pretrained)
+
+    def assign(self, latent: np.ndarray, leaf_clusters: np.ndarray | None = None) -> np.ndarray:
+        """Give each cell's cluster, at the chosen level or under another grouping of the leaves."""
+        leaf_clusters = self.fitted.hierarchy.cut() if leaf_clusters is None else leaf_clusters
+        return leaf_clusters[nearest(latent, self.module.head.leaf_centres())]
+
+    def adapt(self, cells: Cells, seed: int) -> tuple[QueryEngine, Embedding]:
+        """Give an engine that also knows the batches of a query, and the query's embedding. Nothing else moves."""
+        fitted, device = self.fitted, self.module.device
+        check_graph_memory(len(cells))
+        preprocessor, projected = fitted.preprocessor.adapt(cells, np.random.default_rng(seed), device)
+        sizes = replace(self.module.sizes, n_categories=cells.n_categories)
+        module = build_module(self.method, sizes, self.settings, seed)
+        weights = module.state_dict()
+        for name, value in self.module.state_dict().items():
+            weights[name][tuple(map(slice, value.shape))] = value  # The tables of offsets have grown at their ends.
+        module.load_state_dict(weights)
+        settings, state = self.settings.updated(_QUERY_SETTINGS), replace(fitted, preprocessor=preprocessor)
+        engine = QueryEngine(
+            self.method,
+            settings,
+            module.to(device),
+            self.n_clusters,
+            state=state,
+            n_frozen=self.module.sizes.n_categories,
+        )
+        return engine, engine.embed(cells, projected)
+
+    def probabilities(self, latent: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarray:
+        """Give the cluster head's assignment Q, cells x clusters."""
+        chunks = train.log_assignments(self.module, latent, leaf_clusters)
+        return torch.cat([torch.empty(0, leaf_clusters.max() + 1), *chunks]).exp_().numpy()
+
+    def confidence(self, latent: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarray:
+        """Give 1 - q₂/q₁, of each cell's two most likely clusters."""
+        if not leaf_clusters.any():
+            return np.ones(len(latent), dtype=np.float32)
+        best = torch.cat([chunk.topk(2).values for chunk in train.log_assignments(self.module, latent, leaf_clusters)])
+        return (1 - (best[:, 1] - best[:, 0]).exp()).numpy()
+
+    def novelty(self, cells: Cells, graph: GraphData) -> np.ndarray:
+        """Give how unlike the training cells each cell is."""
+        is_new = (cells.covariates >= self.n_reference_categories).any(axis=1)
+        return self.fitted.detector.score(cells, graph, self.fitted.preprocessor, is_new)
+
+    def stability(self, cells: Cells, graph: GraphData, labels: np.ndarray) -> np.ndarray:
+        """Give each cluster's stability, from the embedding that self-training has not yet shaped after them."""
+        rng, fitted = np.random.default_rng(0), self.fitted
+        rows = sample_of(np.flatnonzero(~graph.is_empty), _STABILITY_SAMPLE, rng)
+        proteins = None if cells.proteins is None else cells.proteins[rows]
+        counts = joint_counts(cells.take(rows, fitted.preprocessor.genes), proteins)
+        data = ClusteringData(counts, graph.points[rows], graph.covariates[rows, 0])
+        latent, n_clusters = self.encode(graph, pretrained=True)[rows], fitted.hierarchy.n_clusters
+        return stability(latent, data, self.settings.partition, labels[rows], n_clusters, rng, self.n_clusters is None)
+
+    def _link(
+        self,
+        cells: Cells,
+        preprocessor: Preprocessor,
+        projected: Projected,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> GraphData:
+        report_empty(projected.is_empty)
+        landmarks = None if self.state is None else self.state.landmarks
+        settings, keep_adjacency = self.settings.group(GraphSettings), self.module.graph_decoder is not None
+        return GraphData.build(cells, preprocessor, projected, landmarks, settings, keep_adjacency, rng, device)
+
+    def _data_module(
+        self,
+        cells: Cells,
+        preprocessor: Preprocessor,
+        graph: GraphData,
+        split: list[np.ndarray],
+        options: train.TrainingOptions,
+        rng: np.random.Generator,
+        seed: int,
+    ) -> train.GraphDataModule:
+        settings, n_cells, n_ranks = self.settings, len(split[0]), options.devices.n_ranks
+        schedule = train.Schedule.plan(settings.group(TrainingSettings), n_cells, n_ranks, options.max_epochs)
+        n_visited = schedule.pretrain_steps * schedule.batch_size * n_ranks
+        training_set = train.TrainingSet.draw(cells, graph, preprocessor, settings.likelihood, split, n_visited, rng)
+        return train.GraphDataModule(graph, training_set, schedule, seed)
+
+    def _first_module(self, preprocessor: Preprocessor, data: train.GraphDataModule) -> GraphModule:
+        """Give the networks that a first fit starts from, built anew if the data call for other sizes."""
+        old, cells = self.module.sizes, data.training_set
+        sizes = _sizes(self.settings, len(preprocessor.genes), old.n_proteins, old.n_categories, self.n_clusters)
+        module = deepcopy(self.module) if sizes == old else build_module(self.method, sizes, self.settings, data.seed)
+        for decoder, modality in ((module.decoder, cells.genes), (module.protein_decoder, cells.proteins)):
+            if decoder is not None and modality is not None:
+                decoder.start_at(torch.from_numpy(modality.means))
+        return module.cpu()
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueryEngine(Engine):
+    """What `adapt` gives: an engine whose fit moves only the offsets of its query's batches."""
+
+    #: For each covariate, how many of its categories are the reference's.
+    n_frozen: tuple[int, ...]
+
+    @property
+    def n_reference_categories(self) -> tuple[int, ...]:
+        """For each covariate, how many of its categories the networks were trained on."""
+        return self.n_frozen
+
+    def fit(self, cells: Cells, options: train.TrainingOptions, seed: int) -> FitResult | None:
+        """Refine the offsets of the query's batches, or give `None` if there are none. The clusters stay."""
+        if self.n_frozen == self.module.sizes.n_categories:
+            notice("The query has no new batch, so there is nothing to train. Its cells are already mapped.")
+            return None
+        preprocessor, rng, device = self.fitted.preprocessor, np.random.default_rng(seed), options.devices.preparing
+        check_training_memory(cells, self.module.sizes.n_genes, self.settings)
+        graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), rng, device)
+        split = options.split(graph.is_empty, rng)
+        check_enough_cells(len(split[0]), None)
+        data = self._data_module(cells, preprocessor, graph, split, options, rng, seed)
+        plan = train.QueryTrainingPlan(deepcopy(self.module).cpu(), self.n_frozen)
+        trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
+        return FitResult(replace(self, module=plan.module), embedding, split, plan.state, trainer)
+
+
+def build_module(method: str, sizes: Sizes, settings: Settings, seed: int = 0) -> GraphModule:
+    """Make untrained networks, and leave torch's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return MODULES[method](sizes, settings.group(ModuleSettings)).eval()
+
+
+def _sizes(
+    settings: Settings, n_genes: int, n_proteins: int, n_categories: tuple[int, ...], n_clusters: int | None
+) -> Sizes:
+    check_limit(n_genes, MAX_MODELLED_GENES, "modelled genes", "A few thousand are enough.")
+    n_input = n_genes if settings.encoder_input == "genes" else settings.n_pcs + N_PROTEIN_PCS * bool(n_proteins)
+    return Sizes(n_input, settings.n_latent, n_genes, n_proteins, n_categories, max(MAX_LEAVES, 2 * (n_clusters or 0)))
+
+
+def _train(
+    plan: train.GraphTrainingPlan, data: train.GraphDataModule, options: train.TrainingOptions, is_missing: np.ndarray
+) -> tuple[Any, Embedding]:
+    """Run a plan on cells that lack some genes, and give the trainer and the cells' embedding."""
+    with train.quietly():
+        with plan.module.decoder.without(is_missing):
+            trainer = train.run(plan, data, options)
+        latent = train.embed(plan.module.to(options.devices.preparing), data.graph)
+    if not np.isfinite(latent).all():
+        raise FloatingPointError("The last step of training gave NaN. The model keeps its earlier weights.")
+    return trainer, Embedding(data.graph, latent)

@@ -1,0 +1,57 @@
+"""The pipeline on arrays alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.metrics import adjusted_rand_score
+
+from scvi_graph import datasets
+from scvi_graph.engine import Engine, from_saved, to_saved
+from scvi_graph.preprocessing import Cells, Counts
+from scvi_graph.settings import Settings
+from scvi_graph.train import Devices, TrainingOptions
+
+ADATA = datasets.simulate(300, 100, 3, n_batches=2, batch_effect=0.3, marker_fraction=0.2)
+IS_QUERY = (ADATA.obs["batch"] == "batch_1").to_numpy()
+OPTIONS = TrainingOptions(Devices.resolve("cpu", 1, 1, "auto"), {"callbacks": [], "enable_progress_bar": False})
+SETTINGS = Settings(pretrain_steps=40, finetune_steps=6)
+
+
+def cells_of(rows, batch):
+    return Cells(Counts(ADATA.X[rows]), np.arange(100), np.full((rows.sum(), 1), batch), (batch + 1,))
+
+
+REFERENCE, QUERY = cells_of(~IS_QUERY, 1), cells_of(IS_QUERY, 2)
+
+
+@pytest.fixture(scope="module")
+def untrained():
+    return Engine.create("SCMGCA", SETTINGS, (100, 0, (2,)), 3, None, seed=0)
+
+
+@pytest.fixture(scope="module")
+def result(untrained):
+    return untrained.fit(REFERENCE, OPTIONS, seed=0)
+
+
+def test_a_fit_gives_a_new_engine_that_finds_the_types(untrained, result):
+    assert_array_equal(result.engine.embed(REFERENCE).latent, result.embedding.latent)
+    assert adjusted_rand_score(ADATA.obs["cell_type"][~IS_QUERY], result.engine.assign(result.embedding.latent)) > 0.95
+    with pytest.raises(RuntimeError, match="not trained"):
+        untrained.embed(REFERENCE)
+
+
+def test_an_adapted_engine_labels_a_query_and_keeps_the_reference(result):
+    engine, embedding = result.engine.adapt(QUERY, seed=0)
+    assert adjusted_rand_score(ADATA.obs["cell_type"][IS_QUERY], engine.assign(embedding.latent)) > 0.95
+    assert_array_equal(engine.embed(REFERENCE).latent, result.embedding.latent)
+    assert (result.engine.module.sizes.n_categories, engine.module.sizes.n_categories) == ((2,), (3,))
+
+
+def test_a_first_fit_sizes_the_networks_anew_and_the_sizes_are_saved(untrained):
+    fitted = replace(untrained, settings=replace(SETTINGS, n_latent=5)).fit(REFERENCE, OPTIONS, seed=0)
+    loaded = from_saved(*to_saved(replace(fitted.engine, settings=SETTINGS)))
+    assert fitted.embedding.latent.shape == (150, 5)
+    assert_array_equal(loaded.embed(REFERENCE).latent, fitted.embedding.latent)
