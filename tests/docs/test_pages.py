@@ -42,6 +42,17 @@ def test_the_api_page_lists_every_public_function(namespace, read):
     assert sorted(listed) == sorted(getattr(scvi_graph, namespace).__all__)
 
 
+@pytest.mark.slow
+def test_the_script_on_the_command_line_page_writes_the_results(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adata = scvi_graph.datasets.simulate(200, 100, 3)
+    adata[:100].copy().write_h5ad("control.h5ad")
+    adata[100:].copy().write_h5ad("treated.h5ad")
+    exec(re.findall(r"```python\n(.*?)```", read("docs/cli.md"), re.DOTALL)[-1], {})
+    assert {"model", "annotated.h5ad", "report.html"} <= {path.name for path in (tmp_path / "both").iterdir()}
+    assert '"batch:treated"' in (tmp_path / "both" / "clusters.csv").read_text(encoding="utf-8")
+
+
 def test_the_command_line_page_has_every_option(read, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args(["run", "--help"])

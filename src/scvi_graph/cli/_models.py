@@ -31,7 +31,7 @@ def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) ->
     if batch_key is None and "batch" in adata.obs and adata.obs["batch"].nunique() > 1:
         logger.info("The column 'batch' is not corrected for. To do so, pass --batch-key batch.")
     obs = adata.obs[[] if batch_key is None else [batch_key]]
-    data = _counts_only(adata.layers[args.layer], obs, adata.var_names, args.layer)
+    data: Any = _counts_only(adata.layers[args.layer], obs, adata.var_names, args.layer)
     if args.protein:
         data = MuData({"rna": data, "protein": _antibodies(adata, [PROTEINS], None)})
         logger.info(f"These antibodies are used: {listed(data['protein'].var_names, 30)}.")
@@ -64,9 +64,9 @@ def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphM
             "The model was trained without batches, so the new cells are not corrected toward its own. "
             "For that, train it with --batch-key input."
         )
-    known = model_class.prepare_query_anndata(adata, reference, return_reference_var_names=True)
+    known: Any = model_class.prepare_query_anndata(adata, reference, return_reference_var_names=True)
     genes = max(_ways_to_name(adata.var, reference.parent / ANNOTATED), key=lambda names: known.isin(names).sum())
-    query = _counts_only(adata.layers[args.layer], obs, genes, setup.get("rna_layer", setup.get("layer")))
+    query: Any = _counts_only(adata.layers[args.layer], obs, genes, setup.get("rna_layer", setup.get("layer")))
     if modalities := setup.get("modalities"):
         parts = {modalities["rna_layer"]: query}
         if (name := modalities.get("protein_layer")) is not None:  # The model picks its own by name.
@@ -91,7 +91,7 @@ def _ways_to_name(var: pd.DataFrame, reference_cells: Path) -> list[pd.Index]:
     ways = [var.index, gene_ids(var), identifiers]
     if reference_cells.is_file():
         with h5py.File(reference_cells) as file:
-            theirs = anndata.io.read_elem(file["var"])
+            theirs: pd.DataFrame = anndata.io.read_elem(file["var"])
         symbols = dict(zip(without_versions(gene_ids(theirs)), theirs.index, strict=True))
         ways.append(identifiers.map(lambda identifier: symbols.get(identifier, identifier)))
     return ways

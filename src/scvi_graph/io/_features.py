@@ -29,13 +29,13 @@ _HASHTAG = re.compile(
 
 def keep_genes(adata: AnnData, genome: str | None, layer: str | None) -> AnnData:
     """Keep the gene expression of one genome or all, by the types that Cell Ranger gives its features."""
-    kinds = adata.var.get("feature_types", pd.Series(GENE_TYPES[0], adata.var_names))
+    kinds: pd.Series = adata.var.get("feature_types", pd.Series(GENE_TYPES[0], adata.var_names))
     keep = kinds.isin(GENE_TYPES).to_numpy()
     if not keep.any():
         raise ValueError(f"it holds no gene expression, only {listed(kinds.unique())}.")
     if not keep.all():
         logger.info(f"Not counted as genes: {(~keep).sum()} features of type {listed(kinds[~keep].unique())}.")
-    genomes = adata.var.get("genome", pd.Series(None, adata.var_names))
+    genomes: pd.Series = adata.var.get("genome", pd.Series(None, adata.var_names))
     found = list(genomes[keep].dropna().unique())
     if genome is not None:
         if genome not in found:
@@ -45,7 +45,7 @@ def keep_genes(adata: AnnData, genome: str | None, layer: str | None) -> AnnData
         logger.info(f"The genes of {listed(found)} are all used. `genome` chooses one.")
     genes = adata if keep.all() else adata[:, keep].copy()
     if (is_antibody := kinds.isin(["Antibody Capture", "ADT"]).to_numpy()).any():
-        attach_antibodies(genes, adata.layers[layer][:, is_antibody], adata.var[is_antibody])
+        attach_antibodies(genes, adata[:, is_antibody].layers[layer], adata.var[is_antibody])
     return genes
 
 
@@ -73,7 +73,8 @@ def without_versions(names: pd.Index) -> pd.Index:
 
 def name_genes(adata: AnnData, prefer_symbols: bool) -> None:
     """Name the genes by symbol, as gene sets do, if the file has symbols and its names are identifiers."""
-    var, identifiers = adata.var, adata.var_names
+    var: pd.DataFrame = adata.var
+    identifiers = adata.var_names
     if "probe_ids" in var or np.mean(gene_ids(var).str.fullmatch(_PROBE)) > 0.5:
         raise ValueError("it counts probes, not genes. Pass the feature_bc_matrix that Cell Ranger wrote beside it.")
     names = without_versions(identifiers)

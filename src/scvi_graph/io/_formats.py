@@ -78,7 +78,7 @@ def naming_errors(path: Path) -> Iterator[None]:
 
 def _read_h5mu(path: Path, modality: str | None, layer: str | None) -> AnnData:
     """Read the RNA of a MuData, with the cell annotations that all modalities share and any antibody counts."""
-    mdata = mudata.read_h5mu(path)
+    mdata: Any = mudata.read_h5mu(path)
     usual = [name for name in mdata.mod if name.lower() in _RNA_NAMES or len(mdata.mod) == 1]
     name = modality or (usual[0] if len(usual) == 1 else None)
     if name not in mdata.mod:

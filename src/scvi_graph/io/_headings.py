@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from anndata import AnnData
+from scipy import sparse
 
 from scvi_graph.io._columns import listed
 
@@ -58,14 +58,13 @@ def _likeness_to_genes(names: Sequence[str]) -> int:
     return int(sum(1 for name in names if _GENE.fullmatch(name)) > len(names) / 200)
 
 
-def find_annotations(adata: AnnData) -> np.ndarray:
+def find_annotations(counts: sparse.csr_matrix, names: Sequence[str]) -> np.ndarray:
     """Mark the supposed genes, at either end of a table, that are named or valued unlike nearly all of the others."""
-    counts = adata.X
-    n_fractions = np.bincount(counts.indices[counts.data % 1 != 0], minlength=adata.n_vars)
-    is_word = np.array([bool(_WORD.fullmatch(name)) for name in adata.var_names])
-    is_odd = np.array([bool(ANNOTATION.fullmatch(name)) for name in adata.var_names])
-    if np.mean([name.islower() for name in adata.var_names]) < _LARGEST_SHARE_OF_ANNOTATIONS:
+    n_fractions = np.bincount(counts.indices[counts.data % 1 != 0], minlength=len(names))
+    is_word = np.array([bool(_WORD.fullmatch(name)) for name in names])
+    is_odd = np.array([bool(ANNOTATION.fullmatch(name)) for name in names])
+    if np.mean([name.islower() for name in names]) < _LARGEST_SHARE_OF_ANNOTATIONS:
         is_odd |= is_word
     if np.mean(n_fractions > 0) < _LARGEST_SHARE_OF_ANNOTATIONS:
-        is_odd |= n_fractions > adata.n_obs / 2
+        is_odd |= n_fractions > counts.shape[0] / 2
     return np.logical_and.accumulate(is_odd) | np.logical_and.accumulate(is_odd[::-1])[::-1]

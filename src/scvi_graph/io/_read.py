@@ -125,7 +125,7 @@ def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
     columns, first = _shared_genes(parts), next(iter(parts.values()))
     matrices = [sparse.csr_matrix(part.layers[layer]) for part in parts.values()]
     counts = sparse.vstack([matrix[:, genes] for matrix, genes in zip(matrices, columns, strict=True)], format="csr")
-    obs = anndata.concat([AnnData(obs=part.obs) for part in parts.values()], join="outer").obs
+    obs: pd.DataFrame = anndata.concat([AnnData(obs=part.obs) for part in parts.values()], join="outer").obs
     for name in obs.select_dtypes(include="object", exclude="string"):  # Types that differ by input cannot be written.
         obs[name] = pd.Categorical(obs[name].map(str, na_action="ignore"))
     if not obs.index.is_unique:
@@ -137,7 +137,7 @@ def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
         if others:
             logger.info(f"{counts_key!r} is left out: the inputs do not have the same antibodies.")
         elif panel:
-            adata.obsm[counts_key] = np.vstack([part.obsm[counts_key] for part in parts.values()])
+            adata.obsm[counts_key] = np.vstack([np.asarray(part.obsm[counts_key]) for part in parts.values()])
             adata.uns[names_key] = np.array(panel, dtype=object)
     return adata
 

@@ -41,14 +41,15 @@ def read_table(path: Path, genes_in: str | None, decimal: str | None, keys: Coll
 
     columns = ((header.fields[column] or "row", fields) for column, fields in texts.items())
     by_row = to_frame(row_names or map(str, range(counts.shape[0])), columns)
-    by_column, counts = pd.DataFrame(index=column_names), counts[:, counted]
-    adata = AnnData(counts.T.tocsr(), by_column, by_row) if genes_in_rows else AnnData(counts, by_row, by_column)
-    is_annotation = find_annotations(adata)
+    obs, var, counts = by_row, pd.DataFrame(index=column_names), counts[:, counted]
+    if genes_in_rows:
+        obs, var, counts = var, obs, counts.T.tocsr()
+    is_annotation = find_annotations(counts, var.index.tolist())
     for position in np.flatnonzero(is_annotation):
-        set_column(adata.obs, adata.var_names[position], adata.X[:, position].toarray().ravel())
-    if annotations := [*adata.obs, *adata.var]:
+        set_column(obs, var.index[position], counts[:, position].toarray().ravel())
+    if annotations := [*obs, *var]:
         logger.info(f"{path.name}: {listed(annotations, 30)} taken as annotations, not as counts.")
-    return adata[:, ~is_annotation].copy() if is_annotation.any() else adata
+    return AnnData(counts[:, ~is_annotation] if is_annotation.any() else counts, obs, var[~is_annotation])
 
 
 def _describing_columns(header: Row, head: list[Row], keys: Collection[str | None]) -> list[int]:

@@ -83,8 +83,8 @@ def analyze(
     if "cluster_colors" in adata.uns:
         adata.uns[f"{moved['cluster']}_colors"] = adata.uns.pop("cluster_colors")
     logger.debug("Laying out the cells.")
-    adata.obsm[LATENT_KEY] = model.get_latent_representation()
-    adata.obsm[LAYOUT_KEY] = pl.layout(adata.obsm[LATENT_KEY], cells["cluster"])
+    adata.obsm[LATENT_KEY] = latent = model.get_latent_representation()
+    adata.obsm[LAYOUT_KEY] = pl.layout(latent, cells["cluster"])
 
     cells = cells.rename_axis("cell").reset_index()
     cells[["x", "y"]] = adata.obsm[LAYOUT_KEY]
@@ -116,7 +116,7 @@ def _trained_clusters(model: GraphModel, adata: AnnData, batch_key: str | None) 
     table = model.cluster_summary().rename_axis("cluster").reset_index()
     if batch_key != INPUT_NUMBER_KEY:
         return table
-    inputs = adata.obs[[INPUT_NUMBER_KEY, INPUT_KEY]].drop_duplicates().to_numpy()
+    inputs = set(zip(adata.obs[INPUT_NUMBER_KEY], adata.obs[INPUT_KEY], strict=True))
     return table.rename(columns={f"batch:{number}": f"batch:{name}" for number, name in inputs})
 
 

@@ -81,7 +81,9 @@ def _draw_overview(results: Results) -> Figure:
 
 def _draw_groups(adata: AnnData, key: str, ax: Axes | None = None) -> Figure:
     # Batches and labels may be numbers, which would get a colour scale.
-    cells = AnnData(obs=adata.obs[[key]].astype("category"), obsm={LAYOUT_KEY: adata.obsm[LAYOUT_KEY]})
+    cells = AnnData(
+        obs=pd.DataFrame({key: adata.obs[key].astype("category")}), obsm={LAYOUT_KEY: adata.obsm[LAYOUT_KEY]}
+    )
     place = "on data" if key == "cluster" else "right margin"
     return pl.embedding(cells, key, use_rep=LAYOUT_KEY, legend_loc=place, ax=ax)
 
