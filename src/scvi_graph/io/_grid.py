@@ -1,6 +1,6 @@
 """Find the header and the rows in delimited text, as R, pandas, GEO and spreadsheets write it.
 
-Rows come from the csv module, because pandas takes over twice as long for a table of 20,000 columns.
+Rows come from the csv module, because pandas takes about twice as long for a table of 20,000 columns.
 """
 
 import csv
@@ -87,9 +87,9 @@ def _used_width(fields: list[str]) -> int:
 
 def _of_width(rows: Iterable[Row], width: int) -> Iterator[Row]:
     for line, fields in rows:
-        if len(fields) < width or _used_width(fields) > width:
+        if len(fields) < width or "".join(fields[width:]).strip():
             raise ValueError(
                 f"line {line} has {len(fields)} fields, starting with {fields[0][:40]!r}, but the header has {width}. "
                 "Remove the line if it is not data, or look for a stray separator or a file cut short."
             )
-        yield Row(line, fields[:width])
+        yield Row(line, fields if len(fields) == width else fields[:width])

@@ -36,7 +36,7 @@ class NumberParser:
         if self._decimal == "comma":
             texts = [text.translate(str.maketrans(",.", ".,")) for text in texts]
         try:
-            values = np.array(texts, dtype=np.float32)
+            values = np.fromiter(map(float, texts), np.float32, len(texts))
         except ValueError:
             values = pd.to_numeric(texts, errors="coerce")
         if not (valid := np.isfinite(values) & (values >= 0)).all():
@@ -45,7 +45,7 @@ class NumberParser:
             pointed = [column for column in columns if "." in fields[column]]
             self._point_is_decimal = not all(COULD_BE_THOUSANDS.fullmatch(fields[at].strip()) for at in pointed)
             self.doubt = None if self._point_is_decimal else self.doubt or self._explain(row, pointed[0])
-        return values[values != 0], np.array(columns, dtype=np.int32)[values != 0]
+        return values[values != 0], np.fromiter(columns, np.int32, len(columns))[values != 0]
 
     def _explain(self, row: Row, column: int) -> str:
         text = row.fields[column].strip()
