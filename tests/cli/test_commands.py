@@ -206,15 +206,20 @@ def test_what_the_model_refuses_is_one_line(run, cells, capsys, value, options, 
 @pytest.mark.parametrize(
     ("target", "mishap", "status", "message"),
     [
-        ("train.GraphTrainingPlan.training_step", KeyboardInterrupt, 130, "Interrupted"),
-        ("model._persistence.torch.save", OSError(errno.ENOSPC, "No space left"), 1, "No space left"),
-        ("module.GraphModule._terms", lambda *_: {"x": (1, torch.tensor(torch.nan, requires_grad=True))}, 1, "NaN"),
+        ("scvi_graph.train.GraphTrainingPlan.training_step", KeyboardInterrupt, 130, "Interrupted"),
+        ("torch.save", OSError(errno.ENOSPC, "No space left"), 1, "No space left"),
+        (
+            "scvi_graph.module.GraphModule._terms",
+            lambda *_: {"x": (1, torch.tensor(torch.nan, requires_grad=True))},
+            1,
+            "NaN",
+        ),
     ],
 )
 def test_a_failed_run_keeps_the_earlier_results(run, cells, capsys, target, mishap, status, message):
     assert run(cells[:9].copy(), "--n-clusters 1") == 0
     before = Path("out/model/model.pt").read_bytes()
-    with patch(f"scvi_graph.{target}", side_effect=mishap, autospec=True):
+    with patch(target, side_effect=mishap, autospec=True):
         assert run(cells, "--overwrite") == status
     assert message in capsys.readouterr().err
     assert Path("out/model/model.pt").read_bytes() == before
