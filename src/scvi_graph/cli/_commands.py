@@ -26,7 +26,7 @@ def run_command(args: Namespace, folder: Path, notes: list[str]) -> str:
         title = ", ".join(name_inputs(args.inputs))
     if args.label_key is not None and not 0 < (n_labels := adata.obs[args.label_key].nunique()) <= MOST_LABELS:
         raise ValueError(f"--label-key {args.label_key!r} has {n_labels:,} values. Name a column of cell types.")
-    gene_sets = None if args.gene_sets is None else tl.read_gene_sets(args.gene_sets)
+    gene_sets = None if args.gene_sets is None else tl.read_gene_sets(args.gene_sets, adata)
     if gene_sets is not None:
         check_overlap(adata.var_names, set().union(*gene_sets.values()), "gene sets")
     batch_key = args.batch_key or (INPUT_KEY if len(args.inputs) > 1 else None)

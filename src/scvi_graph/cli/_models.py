@@ -6,8 +6,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import anndata
-import h5py
 import numpy as np
 import pandas as pd
 import scvi
@@ -16,8 +14,7 @@ from mudata import MuData
 
 from scvi_graph import model as models
 from scvi_graph.io._columns import listed
-from scvi_graph.io._features import HASHTAGS, PROTEINS, gene_ids, without_versions
-from scvi_graph.io._folder import ANNOTATED
+from scvi_graph.io._features import HASHTAGS, PROTEINS
 from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY, name_inputs
 
 logger = logging.getLogger(__name__)
@@ -31,7 +28,7 @@ def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) ->
     if batch_key is None and "batch" in adata.obs and adata.obs["batch"].nunique() > 1:
         logger.info("The column 'batch' is not corrected for. To do so, pass --batch-key batch.")
     obs = adata.obs[[] if batch_key is None else [batch_key]]
-    data: Any = _counts_only(adata.layers[args.layer], obs, adata.var_names, args.layer)
+    data: Any = _counts_only(adata.layers[args.layer], obs, adata.var, args.layer)
     if args.protein:
         data = MuData({"rna": data, "protein": _antibodies(adata, [PROTEINS], None)})
         logger.info(f"These antibodies are used: {listed(data['protein'].var_names, 30)}.")
@@ -64,9 +61,7 @@ def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphM
             "The model was trained without batches, so the new cells are not corrected toward its own. "
             "For that, train it with --batch-key input."
         )
-    known: Any = model_class.prepare_query_anndata(adata, reference, return_reference_var_names=True)
-    genes = max(_ways_to_name(adata.var, reference.parent / ANNOTATED), key=lambda names: known.isin(names).sum())
-    query: Any = _counts_only(adata.layers[args.layer], obs, genes, setup.get("rna_layer", setup.get("layer")))
+    query: Any = _counts_only(adata.layers[args.layer], obs, adata.var, setup.get("rna_layer", setup.get("layer")))
     if modalities := setup.get("modalities"):
         parts = {modalities["rna_layer"]: query}
         if (name := modalities.get("protein_layer")) is not None:  # The model picks its own by name.
@@ -85,28 +80,16 @@ def _query_batches(obs: pd.DataFrame, key: str, inputs: list[Path]) -> Any:
     return [f"{name} (new input)" for name in obs.get(INPUT_KEY, name_inputs(inputs) * len(obs))]
 
 
-def _ways_to_name(var: pd.DataFrame, reference_cells: Path) -> list[pd.Index]:
-    """Give the genes' names, their identifiers, and the names that those have in the results of `run`."""
-    identifiers = without_versions(gene_ids(var))
-    ways = [var.index, gene_ids(var), identifiers]
-    if reference_cells.is_file():
-        with h5py.File(reference_cells) as file:
-            theirs: pd.DataFrame = anndata.io.read_elem(file["var"])
-        symbols = dict(zip(without_versions(gene_ids(theirs)), theirs.index, strict=True))
-        ways.append(identifiers.map(lambda identifier: symbols.get(identifier, identifier)))
-    return ways
-
-
 def _antibodies(adata: AnnData, kinds: list[tuple[str, str]], layer: str | None) -> AnnData:
     found = [(adata.obsm[counts], adata.uns[names]) for counts, names in kinds if names in adata.uns]
     if not found:
         raise ValueError("The model needs antibody counts, and the input has none. Pass Cell Ranger's output or h5mu.")
     counts, names = map(np.hstack, zip(*found, strict=True))
-    return _counts_only(counts, adata.obs[[]], pd.Index(names), layer)
+    return _counts_only(counts, adata.obs[[]], pd.DataFrame(index=names), layer)
 
 
-def _counts_only(counts: Any, obs: pd.DataFrame, features: pd.Index, layer: str | None) -> AnnData:
-    return AnnData(counts, obs.copy(), pd.DataFrame(index=features), layers={} if layer is None else {layer: counts})
+def _counts_only(counts: Any, obs: pd.DataFrame, var: Any, layer: str | None) -> AnnData:
+    return AnnData(counts, obs.copy(), var.copy(), layers={} if layer is None else {layer: counts})
 
 
 def _silence_libraries() -> None:

@@ -9,6 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 from scvi.data import fields
 
+from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import list_some, var_names
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED
 from scvi_graph.utils.limits import MAX_CATEGORIES, check_limit
@@ -35,9 +36,13 @@ class CountsField(fields.LayerField):
         return part, SAVED_COUNTS if is_saved else self.layer
 
     def register_field(self, adata: Any) -> dict:
-        """Record the names of the columns."""
-        names = var_names(_modality(adata, self.mod_key))
-        return {self.N_OBS_KEY: adata.n_obs, self.N_VARS_KEY: len(names), self.COLUMN_NAMES_KEY: names}
+        """Record the names of the columns, and the ids or symbols that `var` adds to them."""
+        part = _modality(adata, self.mod_key)
+        names, genes = var_names(part), GeneNames.of(part.var)
+        implied = GeneNames.from_lists(names)
+        others = {kind: getattr(genes, kind) for kind in ("ids", "symbols")}
+        added = {kind: tuple(found) for kind, found in others.items() if not found.equals(getattr(implied, kind))}
+        return {self.N_OBS_KEY: adata.n_obs, self.N_VARS_KEY: len(names), self.COLUMN_NAMES_KEY: names} | added
 
     def transfer_field(self, state_registry: dict, adata_target: Any, **_: Any) -> dict:
         """Keep the model's names."""
@@ -110,6 +115,12 @@ def known_names(registry: Mapping[str, Any], key: str = "X") -> tuple[str, ...]:
     """Give the names of the genes, or under the key "proteins" those of the proteins, that a model was set up with."""
     field = registry["field_registries"].get(key)
     return tuple(field["state_registry"][CountsField.COLUMN_NAMES_KEY]) if field else ()
+
+
+def known_genes(registry: Mapping[str, Any]) -> GeneNames:
+    """Give all the names of the genes that a model was set up with."""
+    state = registry["field_registries"]["X"]["state_registry"]
+    return GeneNames.from_lists(known_names(registry), state.get("ids"), state.get("symbols"))
 
 
 def matrix_of(adata: AnnData, layer: str | None) -> Any:

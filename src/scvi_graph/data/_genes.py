@@ -1,4 +1,4 @@
-"""Match genes and proteins by name."""
+"""Find a model's genes and proteins among the columns of an AnnData."""
 
 import logging
 import warnings
@@ -10,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.utils.arrays import notice
 
 logger = logging.getLogger(__name__)
@@ -20,54 +21,58 @@ _LEAST_OVERLAP = 0.5
 _N_NAMED = 10
 
 
-def gene_columns(known: tuple[str, ...], rna: AnnData, modelled: np.ndarray | None) -> np.ndarray:
+def gene_columns(known: GeneNames, rna: AnnData, modelled: np.ndarray | None) -> np.ndarray:
     """Give each known gene's column in `rna`, or -1. Report the overlap, and refuse one that is too low."""
-    columns = match_names(known, rna, modelled, "genes")
+    needed = np.arange(len(known.names)) if modelled is None else modelled
+    columns, ambiguous = match_names(known, rna.var, needed, "genes")
     if PADDED in rna.var:
         columns[(columns >= 0) & np.asarray(rna.var[PADDED], dtype=bool)[columns]] = -1
-    needed = np.arange(len(columns)) if modelled is None else modelled
     n_found = int((columns[needed] >= 0).sum())
     overlap = f"The data have {n_found:,} of the model's {len(needed):,} genes ({n_found / len(needed):.0%})."
+    if ambiguous:
+        overlap += f" These are not counted, since their symbol or id fits several genes: {list_some(ambiguous)}."
     if n_found < _LEAST_OVERLAP * len(needed):
         raise ValueError(
-            f"{overlap} The model's are named like {[known[gene] for gene in needed[:3]]} and the "
-            f"data's like {list(rna.var_names[:3])}. Use the same species and kind of names, and all genes."
+            f"{overlap} The model's are named like {list(known.names[needed[:3]])} and the data's like "
+            f"{list(rna.var_names[:3])}. Use the same species, and all genes. If one side has only symbols and the "
+            "other only Ensembl ids, add the model's kind to the data, as `var['gene_symbols']` or `var['gene_ids']`."
         )
     if n_found < len(needed):
         notice(f"{overlap} The missing ones are taken to be at their mean.")
-    elif not np.array_equal(columns, np.arange(rna.n_vars)):
-        logger.info(f"{overlap} They are matched by name.")
+    elif not np.array_equal(columns, np.arange(rna.n_vars)) or var_names(rna) != tuple(known.names):
+        logger.info(f"{overlap} They are matched by id or by name.")
     return columns
 
 
-def match_names(known: tuple[str, ...], data: AnnData, needed: np.ndarray | None, what: str) -> np.ndarray:
-    """Give each known name's position in `data.var_names`, or -1. A repeated name that is needed is refused."""
-    given = var_names(data)
-    if given == known:
-        return np.arange(len(known))
-    ours, theirs = pd.Index(known), pd.Index(given)
-    repeated = ours.duplicated(keep=False) & ours.isin(theirs) | ours.isin(theirs[theirs.duplicated()])
-    if len(ambiguous := (ours[repeated] if needed is None else ours[needed][repeated[needed]]).unique()):
+def match_names(known: GeneNames, var: Any, needed: np.ndarray | slice, what: str) -> tuple[np.ndarray, list[str]]:
+    """Give each known feature's row in `var` or -1, and the `needed` ones that are left out as ambiguous.
+
+    One that is ambiguous because `var_names` repeat is refused, since users can mend that.
+    """
+    given = GeneNames.of(var)
+    columns, is_ambiguous = known.match(given)
+    is_repeated = known.names.duplicated(keep=False) | known.names.isin(given.names[given.names.duplicated()])
+    if len(repeated := known.names[needed][(is_ambiguous & is_repeated)[needed]].unique()):
         raise ValueError(
-            f"The {what} cannot be matched by name, because these names are repeated: {list_some(list(ambiguous))}. "
+            f"The {what} cannot be matched by name, because these names are repeated: {list_some(list(repeated))}. "
             "Call `var_names_make_unique()` on the training data and on these, or keep the same order."
         )
-    first = np.flatnonzero(~theirs.duplicated())
-    return np.where(repeated, -1, np.append(first, -1)[theirs[first].get_indexer(ours)])
+    return columns, list(known.shown[needed][is_ambiguous[needed]])
 
 
-def gene_positions(genes: Any, names: pd.Index) -> np.ndarray:
-    """Give the positions of the genes that a user chose, by name or by a mask."""
+def gene_positions(genes: Any, known: GeneNames) -> np.ndarray:
+    """Give the positions of the genes that a user chose, by any of their names or by a mask."""
     wanted = np.atleast_1d(np.asarray(genes))
-    if wanted.dtype == bool and len(wanted) == len(names):
-        chosen = wanted
-    elif len(unknown := pd.Index(wanted).difference(names)):
-        raise ValueError(f"{len(unknown)} of `genes` are not in var_names, such as {list(unknown[:5])}.")
+    if wanted.dtype == bool and len(wanted) == len(known.names):
+        chosen = np.flatnonzero(wanted)
     else:
-        chosen = names.isin(wanted)
-    if not chosen.any():
+        found = known.find(wanted)
+        if unknown := [str(name) for name, places in zip(wanted, found, strict=True) if not places]:
+            raise ValueError(f"{len(unknown)} of `genes` are not in var_names, such as {unknown[:5]}.")
+        chosen = np.unique([place for places in found for place in places])
+    if not len(chosen):
         raise ValueError("`genes` is empty. Pass names or a mask, or None to let the model choose.")
-    return np.flatnonzero(chosen)
+    return chosen
 
 
 def reindex_genes(adata: AnnData, columns: np.ndarray, names: pd.Index) -> AnnData:

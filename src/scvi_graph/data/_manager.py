@@ -11,7 +11,8 @@ from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 
 from scvi_graph.data._counts import get_counts
-from scvi_graph.data._fields import CategoryField, CountsField, known_names
+from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names
+from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import gene_columns, list_some, match_names
 from scvi_graph.preprocessing import Cells, Counts
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, notice
@@ -79,10 +80,10 @@ class CellManager(AnnDataManager):
 
     def read(self, modelled: np.ndarray | None) -> Cells:
         """Check the cells and put them in the model's terms. `modelled` are the genes that matter, if chosen yet."""
-        columns, proteins = gene_columns(known_names(self.registry), self.rna, modelled), None
+        columns, proteins = gene_columns(known_genes(self.registry), self.rna, modelled), None
         for field in self.counts[1:]:
             names, (part, layer) = known_names(self.registry, field.registry_key), field.locate(self.adata)
-            found = match_names(names, part, None, "proteins")
+            found, _ = match_names(GeneNames.from_lists(names), part.var[[]], slice(None), "proteins")
             if missing := [name for name, column in zip(names, found, strict=True) if column < 0]:
                 raise ValueError(f"The model needs all of its proteins, but these are missing: {list_some(missing)}.")
             proteins = get_counts(part, layer).take(None, found).copy()

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scvi_graph.data._gene_names import are_identifiers, symbol_heading, tell_apart, without_versions
 from scvi_graph.io._columns import listed, set_column
 
 logger = logging.getLogger(__name__)
@@ -17,8 +18,6 @@ GENE_TYPES = ["Gene Expression", "Gene", "GEX"]
 #: The keys in `obsm` of the counts that are kept beside the genes, and in `uns` of their names.
 PROTEINS, HASHTAGS = ("protein_counts", "protein_names"), ("hashtag_counts", "hashtag_names")
 
-_SYMBOL_HEADING = re.compile(r"(gene[ _.]?)?symbols?|(gene|feature)[ _.]?names?|_index", re.IGNORECASE)
-_IDENTIFIER = r"\d+|\D*\d{6,}.*"
 _PROBE = r"\w+\|[^|]+\|[0-9a-f]{7}"
 # The makers' words for sample tags, and BioLegend's catalogue numbers of its human and mouse hashtags.
 _HASHTAG = re.compile(
@@ -66,11 +65,6 @@ def gene_ids(var: pd.DataFrame) -> pd.Index:
     return pd.Index(next((var[key] for key in ("gene_ids", "Accession") if key in var), var.index)).astype(str)
 
 
-def without_versions(names: pd.Index) -> pd.Index:
-    """Cut the version from Ensembl ids, which changes from one release of the annotation to the next."""
-    return names.str.replace(r"^(ENS[A-Z]*G\d+)\.\d+$", r"\1", regex=True)
-
-
 def name_genes(adata: AnnData, prefer_symbols: bool) -> None:
     """Name the genes by symbol, as gene sets do, if the file has symbols and its names are identifiers."""
     var: pd.DataFrame = adata.var
@@ -78,8 +72,8 @@ def name_genes(adata: AnnData, prefer_symbols: bool) -> None:
     if "probe_ids" in var or np.mean(gene_ids(var).str.fullmatch(_PROBE)) > 0.5:
         raise ValueError("it counts probes, not genes. Pass the feature_bc_matrix that Cell Ranger wrote beside it.")
     names = without_versions(identifiers)
-    heading = next(filter(_SYMBOL_HEADING.fullmatch, var.columns), None)
-    if heading is not None and (prefer_symbols or np.mean(identifiers.str.fullmatch(_IDENTIFIER)) > 0.5):
+    heading = symbol_heading(var)
+    if heading is not None and (prefer_symbols or are_identifiers(identifiers)):
         symbols = var.pop(heading).astype("string").fillna("").to_numpy()
         names = pd.Index(np.where(symbols == "", names, symbols)).astype(str)
     if not names.equals(identifiers) and "gene_ids" not in var and heading != "_index":
@@ -88,9 +82,8 @@ def name_genes(adata: AnnData, prefer_symbols: bool) -> None:
 
 
 def tell_repeated_genes_apart(adata: AnnData) -> None:
-    """Add its identifier to a symbol that several genes share. A running number would differ from file to file."""
-    names, identifiers = adata.var_names, gene_ids(adata.var)
-    repeated = names.duplicated(keep=False) & ~identifiers.duplicated(keep=False)
-    if repeated.any():
-        logger.info(f"{repeated.sum()} genes share their symbol with another, and have their identifier added to it.")
-        adata.var_names = names.where(~repeated, names + "_" + identifiers)
+    """Add its identifier to a symbol that several genes share."""
+    names = tell_apart(adata.var_names, gene_ids(adata.var))
+    if n_shared := (names != adata.var_names).sum():
+        logger.info(f"{n_shared} genes share their symbol with another, and have their identifier added to it.")
+        adata.var_names = names

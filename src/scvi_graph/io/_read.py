@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph.data import get_counts
+from scvi_graph.data import GeneNames, get_counts
 from scvi_graph.io._columns import add_metadata, listed, rename_unstorable_columns, set_column
 from scvi_graph.io._features import HASHTAGS, PROTEINS
 from scvi_graph.io._formats import SUFFIX, naming_errors, read_file
@@ -122,7 +121,7 @@ def _keep_cells(adata: AnnData, layer: str | None, min_counts: float | None, pat
 
 
 def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
-    columns, first = _shared_genes(parts), next(iter(parts.values()))
+    var, columns = _shared_genes(parts)
     matrices = [sparse.csr_matrix(part.layers[layer]) for part in parts.values()]
     counts = sparse.vstack([matrix[:, genes] for matrix, genes in zip(matrices, columns, strict=True)], format="csr")
     obs: pd.DataFrame = anndata.concat([AnnData(obs=part.obs) for part in parts.values()], join="outer").obs
@@ -130,7 +129,7 @@ def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
         obs[name] = pd.Categorical(obs[name].map(str, na_action="ignore"))
     if not obs.index.is_unique:
         obs.index = pd.Index([f"{cell}_{name}" for name, part in parts.items() for cell in part.obs_names])
-    adata = AnnData(counts, obs, first.var.iloc[columns[0]].copy())
+    adata = AnnData(counts, obs, var)
     adata.layers[layer] = counts
     for counts_key, names_key in (PROTEINS, HASHTAGS):
         panel, *others = {tuple(part.uns.get(names_key, ())) for part in parts.values()}
@@ -142,21 +141,23 @@ def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
     return adata
 
 
-def _shared_genes(parts: dict[str, AnnData]) -> list[np.ndarray]:
-    """Give, for each input, the positions of the genes that all inputs have."""
-    lists = [part.var_names for part in parts.values()]
-    if all(genes.equals(lists[0]) for genes in lists):
-        return [np.arange(len(genes)) for genes in lists]
-    # A repeated name does not say which gene is which.
-    shared = reduce(lambda a, b: a[a.isin(b)], (genes.drop_duplicates(keep=False) for genes in lists))
-    if len(shared) < min(map(len, lists)) / 2:
+def _shared_genes(parts: dict[str, AnnData]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Give the `var` of the genes that all inputs have, and inputs x genes of their positions."""
+    lists = [GeneNames.of(part.var) for part in parts.values()]
+    # An input with both symbols and ids links those that have only one of them.
+    link = int(np.argmax([2 * (genes.symbols != "").any() + (genes.ids != "").any() for genes in lists]))
+    columns = np.array([lists[link].match(genes)[0] for genes in lists])
+    columns = columns[:, (columns >= 0).all(axis=0)]
+    n_shared, sizes = columns.shape[1], [part.n_vars for part in parts.values()]
+    if n_shared < min(sizes) / 2:
         examples = "; ".join(f"{name} has {listed(part.var_names, 2)}" for name, part in parts.items())
         raise ValueError(
-            f"The inputs share only {len(shared)} genes ({examples}). "
-            "They must be of one species, and all use symbols or all use Ensembl ids."
+            f"The inputs share only {n_shared} genes ({examples}). They must be of one species. "
+            "If some have only symbols and others only Ensembl ids, one of them must have both."
         )
-    logger.info(f"Of {len(set().union(*lists)):,} gene names, the {len(shared):,} that each input has once are used.")
-    return [genes.get_indexer_for(shared) for genes in lists]
+    if n_shared < max(sizes):
+        logger.info(f"The inputs have up to {max(sizes):,} genes, and the {n_shared:,} that each has once are used.")
+    return list(parts.values())[link].var.iloc[columns[link]].copy(), columns
 
 
 def _check_keys(obs: pd.DataFrame, batch_key: str | None, label_key: str | None) -> None:

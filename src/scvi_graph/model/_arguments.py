@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scvi_graph.data import GeneNames
 from scvi_graph.settings import is_count
 from scvi_graph.utils.limits import MAX_CLUSTERS, check_limit
 
@@ -54,17 +55,19 @@ def rows(indices: Indices | None, n_cells: int) -> np.ndarray:
         raise ValueError(f"`indices` must be positions or a mask of the {n_cells:,} cells: {error}.") from None
 
 
-def gene_columns(gene_list: Sequence[str] | None, genes: pd.Index) -> np.ndarray:
-    """Give the places of some names among the modelled genes."""
+def gene_columns(gene_list: Sequence[str] | None, known: GeneNames, modelled: np.ndarray) -> np.ndarray:
+    """Give the places of some genes, by any of their names, among the modelled ones."""
     if gene_list is None:
-        return np.arange(len(genes))
-    wanted = pd.Index([gene_list] if isinstance(gene_list, str) else gene_list)
-    if len(unknown := wanted.difference(genes)):
+        return np.arange(len(modelled))
+    wanted = [gene_list] if isinstance(gene_list, str) else list(gene_list)
+    places = {gene: place for place, gene in enumerate(modelled.tolist())}
+    found = [[places[gene] for gene in genes if gene in places] for genes in known.find(wanted)]
+    if unknown := [str(name) for name, columns in zip(wanted, found, strict=True) if not columns]:
         raise ValueError(
-            f"{len(unknown)} of `gene_list` are not modelled, such as {list(unknown[:5])}. `model.genes` lists "
+            f"{len(unknown)} of `gene_list` are not modelled, such as {unknown[:5]}. `model.genes` lists "
             "those that are, and `genes=` or `n_genes=` gives a new model others."
         )
-    return genes.get_indexer_for(wanted)
+    return np.array([column for columns in found for column in columns], dtype=int)
 
 
 def renamed(present: tuple[str, ...], names: Mapping[Any, str] | pd.Series) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ from scvi_graph.data import (
     check_and_register,
     gene_columns,
     gene_positions,
+    known_genes,
     known_names,
     reindex_genes,
 )
@@ -79,7 +80,7 @@ class GraphModel(BaseModelClass):
         no_proteins = ("protein_weight",), not n_proteins, "without proteins"
         own_genes = ("n_genes", "gene_selection"), genes is not None, "together with `genes`"
         chosen = choose_settings(self._method, preset, settings, manager.batches is not None, no_proteins, own_genes)
-        positions = None if genes is None else gene_positions(genes, manager.rna.var_names)
+        positions = None if genes is None else gene_positions(genes, known_genes(manager.registry))
         shape = manager.rna.n_vars, n_proteins, manager.n_categories
         self._engine = Engine.create(
             self._method, chosen, shape, _arguments.n_clusters(n_clusters, adata.n_obs), positions, _seed()
@@ -186,8 +187,8 @@ class GraphModel(BaseModelClass):
 
     @property
     def genes(self) -> pd.Index:
-        """Names of the genes that are modelled."""
-        return pd.Index(known_names(self.registry_), name="gene")[self._engine.fitted.preprocessor.genes]
+        """Names of the genes that are modelled: their symbols, if `var_names` are ids and `var` has symbols."""
+        return known_genes(self.registry_).shown.rename("gene")[self._engine.fitted.preprocessor.genes]
 
     @property
     def summary_string(self) -> str:
@@ -425,7 +426,7 @@ class GraphModel(BaseModelClass):
         transform_batch
             Decode every cell as if it came from this batch, or average over several. Its own by default.
         gene_list
-            Some of `model.genes`, in the order wanted.
+            Some of `model.genes`, by symbol or id, in the order wanted.
         library_size
             What each cell's modelled genes sum to. `"latent"` takes their sum in its counts.
         return_numpy
@@ -487,7 +488,7 @@ class GraphModel(BaseModelClass):
                 raise ValueError("`batch_correction=True` needs a model that was set up with a `batch_key`.")
             obs["_scvi_batch"] = manager.batches
         counts = self._raw_cells(None, "The test").counts if self._is_own(adata) else manager.gene_counts()
-        cells = AnnData(counts.matrix, obs=obs, var=manager.rna.var[[]])
+        cells = AnnData(counts.matrix, obs=obs, var=manager.rna.var)
         options: dict = {
             "batch_key": "_scvi_batch" if batch_correction else None,
             "delta": delta,
@@ -632,8 +633,8 @@ class GraphModel(BaseModelClass):
             Change `adata`, instead of giving a new object.
         """
         model = cls._reference(reference_model, "cpu", "auto")
-        known = known_names(model.registry_)
-        names = pd.Index(known, name=getattr(adata, "var_names", pd.Index([])).name)
+        known = known_genes(model.registry_)
+        names = known.names.rename(getattr(adata, "var_names", pd.Index([])).name)
         if return_reference_var_names:
             return names
         if not isinstance(adata, AnnData):
@@ -840,7 +841,10 @@ class GraphModel(BaseModelClass):
         transform_batch: Any = None,
     ) -> pd.DataFrame:
         embedding, genes = self._embed(adata), self.genes
-        rows, columns = _arguments.rows(indices, len(embedding.latent)), _arguments.gene_columns(gene_list, genes)
+        rows = _arguments.rows(indices, len(embedding.latent))
+        columns = _arguments.gene_columns(
+            gene_list, known_genes(self.registry_), self._engine.fitted.preprocessor.genes
+        )
         batches = [] if transform_batch is None else self._manager(adata).batch_codes(transform_batch)
         values = decode(self.module, read, embedding.latent[rows], embedding.graph.covariates[rows], columns, batches)
         return pd.DataFrame(values, index=self._cell_names(adata, indices), columns=genes[columns], copy=False)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scanpy.plotting import legacy as scanpy_plots
 
+from scvi_graph.data import GeneNames
 from scvi_graph.pl._canvas import add_legend, get_axes, get_panels, legend_width, literal, palette
 from scvi_graph.pl._grids import add_color_key
 from scvi_graph.pl._layout import layout, sample_cells
@@ -112,7 +113,7 @@ def _color_values(adata: AnnData, color: str | None, layer: str | None) -> pd.Ca
         column: pd.Series = adata.obs[color]
         is_number = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
         return column.to_numpy(dtype=float, na_value=np.nan) if is_number else pd.Categorical(column)
-    if color not in adata.var_names:
+    if not GeneNames.of(adata.var).find([color])[0]:
         raise ValueError(f"`color={color!r}` must name a column of adata.obs ({list(adata.obs)}) or a gene.")
     return get_log_expression(adata, layer, [color]).toarray().ravel()
 

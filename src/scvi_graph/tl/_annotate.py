@@ -8,12 +8,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
+from scvi_graph.data import GeneNames
 from scvi_graph.tl._arguments import check_range
 from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import mean_profiles
 from scvi_graph.tl._gene_lists import as_gene_lists, check_overlap, measured_gene_sets
 from scvi_graph.tl._markers import markers
-from scvi_graph.tl._tables import GeneSets
+from scvi_graph.tl._tables import GeneSets, read_gene_sets
 
 _COSG_FILTER: dict[str, Any] = {"min_pct": 0.1, "min_log2_fold_change": 0.25}
 _MAX_P_VALUE = 0.01
@@ -60,16 +61,23 @@ def annotate(
     """
     check_range("n_genes", n_genes, 1)
     check_range("min_overlap", min_overlap, 0, 1)
-    measured = set(adata.var_names)
+    genes = GeneNames.of(adata.var)
+    measured = set(genes.shown)
     if isinstance(reference, AnnData):
-        check_overlap(measured, reference.var_names, "reference")
-        measured &= set(reference.var_names)
-        reference = _best_markers(reference, label_key, measured, n_genes, reference_layer)
+        theirs = GeneNames.of(reference.var)
+        places, _ = theirs.match(genes)
+        names = dict(zip(theirs.shown[places >= 0], genes.shown[places[places >= 0]], strict=True))
+        if not names:
+            check_overlap(measured, theirs.shown, "reference")
+        best = _best_markers(reference, label_key, list(names), n_genes, reference_layer)
+        measured, reference = set(names.values()), {kind: [names[gene] for gene in best[kind]] for kind in best}
         if not reference:
             raise ValueError(f"No type in reference.obs[{label_key!r}] has markers. It needs two or more that differ.")
+    else:
+        reference = read_gene_sets(reference, adata)
     types = measured_gene_sets(reference, measured, 1, len(measured))
     found = _best_markers(adata, groupby, measured, n_genes, layer)
-    means = mean_profiles(adata, groupby, layer).loc[:, ~adata.var_names.duplicated()]
+    means = mean_profiles(adata, groupby, layer).loc[:, ~genes.shown.duplicated()]
 
     rows = []
     for group, mean in means.iterrows():

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from scvi_graph.data import GeneNames
+
 _MAX_SINGLETONS = 50  # More groups of one than this are barcodes or measurements.
 
 
@@ -66,13 +68,15 @@ def get_embedding(adata: AnnData, key: str) -> np.ndarray:
 
 
 def get_gene_positions(adata: AnnData, genes: Sequence[str]) -> np.ndarray:
-    """Return the columns of named genes, refusing names that are absent or ambiguous."""
-    names = adata.var_names
-    if absent := [gene for gene in genes if gene not in names]:
+    """Return the columns of genes named by symbol or id, refusing names that are absent or ambiguous."""
+    found = GeneNames.of(adata.var).find(genes)
+    if absent := [gene for gene, places in zip(genes, found, strict=True) if not places]:
         raise ValueError(
-            f"{len(absent)} genes are not in adata.var_names, such as {absent[:5]}; it starts with {list(names[:3])}. "
-            "Use the same identifiers in both, or leave those genes out."
+            f"{len(absent)} genes are not in adata.var_names, such as {absent[:5]}; it starts with "
+            f"{list(adata.var_names[:3])}. Use the same identifiers in both, or leave those genes out."
         )
-    if repeated := list(names[names.duplicated()].intersection(list(genes))):
-        raise ValueError(f"adata.var_names repeats {repeated[:5]}. Call adata.var_names_make_unique() first.")
-    return names.get_indexer_for(list(genes))
+    if repeated := [gene for gene, places in zip(genes, found, strict=True) if len(places) > 1]:
+        raise ValueError(
+            f"adata.var repeats {repeated[:5]}. Name those genes by id, or call adata.var_names_make_unique() first."
+        )
+    return np.array([place for (place,) in found], dtype=int)

@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from scvi_graph.data import shown_names
 from scvi_graph.tl._arguments import check_range, get_groups
 from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import get_log_expression, sample_rows
@@ -59,7 +60,7 @@ def communication(
         resource = liana.rs.select_resource(resource)
     pairs = read_columns(resource, "ligands and receptors", _NAMES).drop_duplicates()
     subunits = (pairs["ligand"] + "_" + pairs["receptor"]).str.split("_")
-    measured = set(adata.var_names)
+    measured = set(shown_names(adata))
     check_overlap(measured, set(subunits.explode()), "resource")
 
     groups = get_groups(adata, groupby)

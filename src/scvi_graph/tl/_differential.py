@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
-from scvi_graph.data import get_counts
+from scvi_graph.data import get_counts, shown_names
 from scvi_graph.preprocessing import Counts
 from scvi_graph.tl._arguments import as_names, check_choice, check_range, get_groups
 from scvi_graph.tl._docs import with_shared_parameters
@@ -86,7 +86,7 @@ def differential_expression(
     strata = np.zeros(adata.n_obs, int) if batch_key is None else get_groups(adata, batch_key).codes.astype(int)
     counts = get_counts(adata, layer)
 
-    genes = adata.var_names.rename("gene")
+    genes = shown_names(adata).rename("gene")
     tables = [table for comparison in comparisons for table in _compare(counts, genes, strata, *comparison)]
     if not tables:
         tables = [pd.DataFrame(index=genes[:0], columns=["comparison", "group1", "group2", *_STATISTICS], dtype=float)]

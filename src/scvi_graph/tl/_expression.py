@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from scvi_graph.data import get_counts
+from scvi_graph.data import get_counts, shown_names
 from scvi_graph.preprocessing import Counts, log_normalise
 from scvi_graph.tl._arguments import get_gene_positions, get_groups
 from scvi_graph.utils.arrays import sample_of
@@ -62,4 +62,4 @@ def mean_profiles(adata: AnnData, groupby: str, layer: str | None) -> pd.DataFra
     """Return mean counts per 10,000, groups x genes."""
     groups = get_groups(adata, groupby)
     (sums,) = sum_by_group(get_counts(adata, layer), groups.codes, len(groups.categories), ["normalized"])
-    return pd.DataFrame(sums / np.bincount(groups.codes)[:, None], index=groups.categories, columns=adata.var_names)
+    return pd.DataFrame(sums / np.bincount(groups.codes)[:, None], index=groups.categories, columns=shown_names(adata))

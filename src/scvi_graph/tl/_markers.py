@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
-from scvi_graph.data import get_counts
+from scvi_graph.data import get_counts, shown_names
 from scvi_graph.tl._arguments import check_choice, check_range, get_groups
 from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import sum_by_group
@@ -79,7 +79,7 @@ def markers(
     order = np.lexsort((-scores[group, gene], group))
     group, gene = group[order], gene[order]
     table = pd.DataFrame(
-        {"group": groups.categories[group], "gene": adata.var_names[gene]}
+        {"group": groups.categories[group], "gene": shown_names(adata)[gene]}
         | {name: values[group, gene] for name, values in ({"score": scores} | columns).items()}
     )
     return table if n_genes is None else table.groupby("group").head(n_genes).reset_index(drop=True)
@@ -101,7 +101,7 @@ def expressed_genes(
     groups = get_groups(adata, groupby)
     sizes = np.bincount(groups.codes)[:, None]
     (detected,) = sum_by_group(get_counts(adata, layer), groups.codes, len(sizes), ["detected"])
-    return list(adata.var_names[((detected / sizes >= min_pct) & (detected > 0)).any(axis=0)])
+    return list(shown_names(adata)[((detected / sizes >= min_pct) & (detected > 0)).any(axis=0)])
 
 
 def _means_inside_and_outside(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

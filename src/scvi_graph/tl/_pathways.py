@@ -11,6 +11,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
+from scvi_graph.data import GeneNames
 from scvi_graph.tl._arguments import check_choice, check_range
 from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import mean_profiles
@@ -182,7 +183,10 @@ def score_gene_sets(
     A row for each profile and set, highest first: `group` (the cluster or sample), `term` and `score`.
     """
     check_choice("method", method, ["ssgsea", "gsva"])
-    data = np.log1p(mean_profiles(data, groupby, layer)) if isinstance(data, AnnData) else data
+    if isinstance(data, AnnData):
+        if isinstance(cohort, pd.DataFrame):
+            cohort = cohort.set_axis(GeneNames.of(data.var).translate(list(cohort.columns)), axis=1)
+        gene_sets, data = read_gene_sets(gene_sets, data), np.log1p(mean_profiles(data, groupby, layer))
     sides = [_checked(data, "data", method)]
     genes = sides[0].columns
     if cohort is not None:

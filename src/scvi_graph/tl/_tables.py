@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
+from scvi_graph.data import GeneNames
 from scvi_graph.tl._arguments import as_names
 from scvi_graph.utils.arrays import notice
 
@@ -24,7 +26,7 @@ _GENE_SET_COLUMNS = {
 }
 
 
-def read_gene_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
+def read_gene_sets(gene_sets: GeneSets, adata: AnnData | None = None) -> dict[str, list[str]]:
     """Read gene sets once, to pass them to several tools.
 
     Parameters
@@ -33,6 +35,9 @@ def read_gene_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
         A GMT file (`.gmt` or `.gmt.gz`), a mapping from names to genes, or a table or text file with one
         row for each member and the columns `term` (or `gene_set`, `gs_name`, `pathway`, `cell_name`, `cell_type`,
         `group`, `cluster`, `source`, `tf`) and `gene` (or `gene_symbol`, `symbol`, `marker`, `target`).
+    adata
+        Cells whose `var` has both symbols and Ensembl ids. Members of either kind then get the names that results
+        on these cells show.
 
     Returns
     -------
@@ -49,6 +54,10 @@ def read_gene_sets(gene_sets: GeneSets) -> dict[str, list[str]]:
         members.setdefault(str(term), []).extend(as_names(genes))
     if not any(members.values()):
         raise ValueError("The gene sets hold no genes. Pass at least one set with members.")
+    if adata is not None:
+        given = as_names([gene for genes in members.values() for gene in genes])
+        shown = dict(zip(given, GeneNames.of(adata.var).translate(given), strict=True))
+        members = {term: [shown[gene] for gene in genes] for term, genes in members.items()}
     return {term: as_names(genes) for term, genes in members.items() if genes}
 
 
