@@ -8,6 +8,7 @@ NAMES = (
     "batches",
     "mapping",
     "proteins",
+    "conditions",
     "speed",
     "scale",
     "timings",

@@ -92,6 +92,12 @@ def tools(run: Run, case: Case) -> list[Record]:
         tool.records += [{"call": f"`{space}.communication` (not installed)", "time": np.nan} for space in ("tl", "pl")]
     adata.obs["pseudotime"] = tool(tl.pseudotime, adata, "0", use_rep="X_scvi_graph")
     plot(pl.trends, tool(tl.trends, adata, list(markers["gene"].unique()[:10])))
+    adata.obs["sample"] = np.arange(adata.n_obs) % 8
+    adata.obs["condition"] = adata.obs["sample"] % 2
+    changes = tool(tl.compare_expression, adata)
+    plot(pl.volcano, changes)
+    plot(pl.changed_genes, changes)
+    plot(pl.abundance, adata, table=tool(tl.compare_abundance, adata))
 
     summary = model.cluster_summary()
     plot(pl.layout, adata.obsm["X_scvi_graph"])

@@ -21,6 +21,7 @@ PROMISES = {
     "3_mapping": "query.obs.groupby('cell_type', observed=True)['novelty'].median().idxmax() == 'type_4'",
     "4_pathways": "'Cytotoxicity' in set(pathways.query('fdr < 0.05')['term'])",
     "5_proteins": "joint.n_clusters > rna_only.n_clusters",
+    "6_conditions": "sizes['is_changed'].sum() == 1 and pathways.nlargest(1, 'score')['term'].item() == 'Response'",
 }
 
 pytestmark = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

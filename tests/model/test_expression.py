@@ -63,6 +63,7 @@ def test_differential_expression_takes_scvi_tools_arguments(trained, cells):
         ({"idx1": is_first, "idx2": np.flatnonzero(~is_first)[:50]}, None),
         ({"idx1": cells.obs["cell_type"] == "type_0"}, None),
         ({"idx1": "cell_type == 'type_0'", "batch_correction": True}, {"idx1": is_first, "batch_key": "batch"}),
+        ({"idx1": is_first, "sample_key": "batch"}, None),
     ):
         found = trained.differential_expression(**options)
         pd.testing.assert_frame_equal(found, tl.differential_expression(cells, **(expected or options)))

@@ -87,3 +87,33 @@ def test_bad_arguments_are_named(cells, normalized, arguments, message):
     cells.obs["barcode"], cells.layers["logged"] = cells.obs_names, np.log1p(normalized)
     with pytest.raises(ValueError, match=message):
         tl.markers(cells, **arguments)
+
+
+@pytest.mark.parametrize("mark", ["is_empty", "is_low_quality", "is_doublet"])
+@pytest.mark.parametrize(
+    "tool",
+    [
+        tl.markers,
+        lambda cells: pd.DataFrame(tl.expressed_genes(cells)),
+        lambda cells: tl.differential_expression(cells, "cluster", batch_key="batch"),
+        lambda cells: tl.differential_expression(cells, idx1="batch == 1"),
+        lambda cells: tl.annotate(cells, {"A": ["g0", "g1"], "B": ["g10", "g11"]}),
+    ],
+)
+def test_marked_cells_are_left_out(cells, mark, tool):
+    marked = (np.arange(120) % 4 == 0) | (cells.obs["cluster"] == "b")
+    expected = tool(cells[~marked])
+    cells.obs[mark] = marked.astype("boolean").where(marked)
+    cells.obs.loc["c0", "cluster"] = None
+    pd.testing.assert_frame_equal(tool(cells), expected)
+
+
+def test_only_boolean_marks_count_and_they_can_be_studied(cells):
+    expected = tl.markers(cells)
+    cells.obs["is_doublet"] = "no"
+    pd.testing.assert_frame_equal(tl.markers(cells), expected)
+    cells.obs["is_doublet"] = cells.obs["cluster"] == "a"
+    assert set(tl.markers(cells, "is_doublet")["group"]) == {"False", "True"}
+    cells.obs["is_doublet"] = True
+    with pytest.raises(ValueError, match="Every cell is marked"):
+        tl.markers(cells)

@@ -123,6 +123,16 @@ def test_interferon_response_is_the_top_hallmark(stimulation, read, shared):
         assert set(gain.nlargest(2).index) == interferon
 
 
+def test_two_paired_donors_show_the_interferon_response(read, shared):
+    cells = read("kang_ifnb_small")
+    table = tl.compare_expression(cells, "cell_type", pair_key="donor", n_jobs=1)
+    hallmarks = tl.read_gene_sets(shared / "knowledge" / "hallmark_human_v7.5.1.gmt")
+    for pathways in (tl.enrich(table, hallmarks), tl.gsea(table, hallmarks)):
+        leading = pathways.groupby("group")["term"].first()
+        assert len(leading) == cells.obs["cell_type"].nunique()
+        assert leading.str.contains("INTERFERON").all()
+
+
 def test_stat_and_irf_factors_lead_the_regulators(stimulation, shared):
     table = tl.tf_activity(stimulation, shared / "knowledge" / "dorothea_abc_human.tsv.gz")
     assert table["tf"][:5].str.match("STAT|IRF").all()
@@ -135,11 +145,11 @@ def test_the_best_b_cell_module_presents_antigen(pbmc, shared):
     assert table.query("module == 1")["gene"].str.match("HLA-D|CD74").mean() > 0.8
 
 
-def test_communication_is_led_by_class_one_mhc_to_cd8_cells(pbmc):
+def test_communication_is_led_by_class_one_mhc_to_cd8_cells(read):
     pytest.importorskip("liana")
-    table = tl.communication(pbmc, n_permutations=10, max_cells=100)
+    table = tl.communication(read("pbmc3k_seurat"), "cell_type", n_permutations=10, max_cells=100)
     assert table["ligand"][0].startswith("HLA-")
-    assert table.loc[0, ["target", "receptor"]].tolist() == [pbmc.uns["cluster_of"]["CD8 T"], "CD8A"]
+    assert table.loc[0, ["target", "receptor"]].tolist() == ["CD8 T", "CD8A"]
 
 
 def test_pseudotime_runs_from_the_progenitors_into_both_lineages(read):

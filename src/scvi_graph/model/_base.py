@@ -454,10 +454,11 @@ class GraphModel(BaseModelClass):
         idx2: Any = None,
         *,
         batch_correction: bool = False,
+        sample_key: str | None = None,
         delta: float = 0.25,
         fdr_target: float = 0.05,
     ) -> pd.DataFrame:
-        """Test every gene of the counts for a difference between populations, by Wilcoxon's rank sum.
+        """Test every gene of the counts for a difference between populations, by cell or by sample.
 
         :func:`scvi_graph.tl.differential_expression` does the work, and describes the columns.
 
@@ -472,7 +473,9 @@ class GraphModel(BaseModelClass):
         idx1, idx2
             The two populations instead, as masks, positions or queries on `obs`.
         batch_correction
-            Compare cells only within their batch.
+            Compare cells only within their batch. With `sample_key`, the batch is a covariate.
+        sample_key
+            Column of `obs` with the biological samples, which are then the replicates. Pass it to compare conditions.
         delta
             The least absolute log2 fold change of a gene that is called different.
         fdr_target
@@ -491,6 +494,7 @@ class GraphModel(BaseModelClass):
         cells = AnnData(counts.matrix, obs=obs, var=manager.rna.var)
         options: dict = {
             "batch_key": "_scvi_batch" if batch_correction else None,
+            "sample_key": sample_key,
             "delta": delta,
             "fdr_target": fdr_target,
         }

@@ -67,5 +67,5 @@ def batch_composition(
 
 
 def _cross_tabulate(adata: AnnData, row_key: str, column_key: str) -> pd.DataFrame:
-    table = pd.crosstab(get_groups(adata, row_key), get_groups(adata, column_key))
+    table = pd.crosstab(*(get_groups(adata, key, keep_marked=True) for key in (row_key, column_key)))
     return table.rename_axis(index=row_key, columns=column_key)

@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from scvi_graph.data import GeneNames
 
+_MARKS = ["is_empty", "is_low_quality", "is_doublet"]
 _MAX_SINGLETONS = 50  # More groups of one than this are barcodes or measurements.
 
 
@@ -31,24 +32,35 @@ def as_names(names: Any) -> list[str]:
     return list(dict.fromkeys(map(str, names if pd.api.types.is_list_like(names) else [names])))
 
 
-def get_groups(adata: AnnData, key: str) -> pd.Categorical:
-    """Return an `obs` column as text categories, in their natural order and without unused ones."""
-    if key not in adata.obs:
+def get_groups(adata: AnnData, key: str | None, *, keep_marked: bool = False) -> pd.Categorical:
+    """Return an `obs` column as text categories, in their natural order and without unused ones.
+
+    Cells that are marked as empty, low in quality or doublets are in no group, and have the code -1. Without a `key`,
+    the others form one group.
+    """
+    if key is not None and key not in adata.obs:
         raise ValueError(
             f"adata.obs has no column {key!r}; it has {list(adata.obs.columns)}. "
             "Name one of these, or store the clusters first: adata.obs['cluster'] = model.predict()."
         )
-    groups = pd.Categorical(adata.obs[key]).remove_unused_categories()
-    if n_missing := int(groups.isna().sum()):
+    obs: pd.DataFrame = adata.obs
+    marks = obs.filter([] if keep_marked else [mark for mark in _MARKS if mark != key])
+    marked = marks.select_dtypes(["bool", "boolean"]).any(axis=1).to_numpy(dtype=bool)
+    if len(marked) and marked.all():
+        raise ValueError(f"Every cell is marked in one of {list(marks)}. Drop those columns to analyse the cells.")
+    groups = pd.Categorical.from_codes(np.zeros(len(obs), int), ["all"]) if key is None else pd.Categorical(obs[key])
+    if n_missing := int((groups.isna() & ~marked).sum()):
         raise ValueError(f"adata.obs[{key!r}] is missing for {n_missing} cells. Label those cells or leave them out.")
-    if len(groups.categories) == len(groups) > _MAX_SINGLETONS:
+    groups = pd.Categorical.from_codes(np.where(marked, -1, groups.codes), dtype=groups.dtype)
+    groups = groups.remove_unused_categories()
+    if len(groups.categories) == (~marked).sum() > _MAX_SINGLETONS:
         raise ValueError(f"adata.obs[{key!r}] differs for every cell. Name a column that puts cells into groups.")
     return groups.rename_categories(groups.categories.astype(str))
 
 
 def in_groups(adata: AnnData, key: str, names: Any, argument: str) -> np.ndarray:
     """Return the mask of the cells in one or several groups, refusing a name that no group has."""
-    groups = get_groups(adata, key)
+    groups = get_groups(adata, key, keep_marked=True)
     for name in as_names(names):
         check_choice(argument, name, groups.categories)
     return groups.isin(as_names(names))

@@ -64,10 +64,10 @@ def communication(
     check_overlap(measured, set(subunits.explode()), "resource")
 
     groups = get_groups(adata, groupby)
-    members = [sample_rows(cells, max_cells) for _, cells in group_rows(groups.codes) if len(cells) >= _MIN_CELLS]
+    members = [cells for code, cells in group_rows(groups.codes) if code >= 0 and len(cells) >= _MIN_CELLS]
     if not members:
         raise ValueError(f"No group in adata.obs[{groupby!r}] has {_MIN_CELLS} cells. Use coarser groups.")
-    rows = np.sort(np.concatenate(members))
+    rows = np.sort(np.concatenate([sample_rows(cells, max_cells) for cells in members]))
     genes = sorted(measured.intersection(subunits.explode()))
     expression = sparse.csr_matrix(get_log_expression(adata, layer, genes, rows))
     obs = pd.DataFrame({"group": groups[rows].remove_unused_categories()}, index=rows.astype(str))

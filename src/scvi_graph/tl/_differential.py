@@ -1,28 +1,29 @@
 """Differential expression in scvi-tools' calling convention, by a test that needs no posterior."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import stats
 
 from scvi_graph.data import get_counts, shown_names
 from scvi_graph.preprocessing import Counts
 from scvi_graph.tl._arguments import as_names, check_choice, check_range, get_groups
+from scvi_graph.tl._by_cell import Tested, Tests, compare_cells, split_sides
 from scvi_graph.tl._docs import with_shared_parameters
-from scvi_graph.tl._expression import DEPTH, sum_by_group
-from scvi_graph.tl._rank_sum import count_cells, rank_sum_scores
+from scvi_graph.tl._expression import sum_by_group
+from scvi_graph.tl._pseudobulk import MIN_CELLS, fit_deseq2
+from scvi_graph.tl._samples import NotComparableError, gather_samples, report_skipped
 
 type Selection = str | Sequence[int] | Sequence[bool] | np.ndarray | pd.Series
-# Cells' codes (-1 if left out), and the codes to test against all the others, each with its two names.
-type Comparison = tuple[np.ndarray, dict[int, tuple[str, str]]]
+# Cells' codes, with -1 for those that are left out, and the codes to test.
+type Comparison = tuple[np.ndarray, Tested]
 
-_PSEUDOCOUNT = 0.01  # One count per million.
-_DEPTH_DIFFERS = 2  # The z-score from which a difference in depth is not taken for chance.
+_NO_DIFFERENCE = {"score": 0, "lfc_mean": 0, "p_value": 1, "fdr": 1}
 _MEANS = ["raw_mean", "non_zeros_proportion", "raw_normalized_mean"]
-_STATISTICS = ["score", "lfc_mean", "p_value", "fdr", *(name + side for name in _MEANS for side in "12")]
+_COLUMNS = ["comparison", "group1", "group2", *_NO_DIFFERENCE, *(name + side for name in _MEANS for side in "12")]
 
 
 @with_shared_parameters
@@ -36,14 +37,16 @@ def differential_expression(
     *,
     layer: str | None = None,
     batch_key: str | None = None,
+    sample_key: str | None = None,
     delta: float = 0.25,
     fdr_target: float = 0.05,
 ) -> pd.DataFrame:
     """Test every gene for a difference between two populations of cells.
 
-    The test is Wilcoxon's rank sum on counts per 10,000. Ranks also follow sequencing depth, so where the populations
-    differ in depth, a gene scores no higher than the difference of its means allows. Cells are the units, so the test
-    describes these cells and not their donors, and p-values between clusters of the same data are optimistic.
+    Without `sample_key`, the test is Wilcoxon's rank sum on counts per 10,000. Ranks also follow sequencing depth, so
+    where the populations differ in depth, a gene scores no higher than the difference of its means allows. Cells are
+    the units, so that test describes these cells and not their donors. To compare conditions, pass `sample_key`, or
+    use :func:`compare_expression`. P-values between clusters of the same data are optimistic either way.
 
     Parameters
     ----------
@@ -58,7 +61,10 @@ def differential_expression(
         The second population, in the same forms; all other cells by default.
     batch_key
         Column of `obs` with the batches. Cells are then compared only within their batch (van Elteren's
-        test), and so is the fold change.
+        test), and so is the fold change. With `sample_key`, the batch is a covariate.
+    sample_key
+        Column of `obs` with the biological samples. Each sample's counts in each population are then summed, if it
+        has ten cells there, and tested with PyDESeq2. Samples that hold both populations are paired.
     delta
         Smallest absolute log2 fold change of a gene that is called.
     fdr_target
@@ -73,26 +79,33 @@ def differential_expression(
     - `p_value`, `fdr`, and the call, `is_de_fdr_0.05` (named after `fdr_target`);
     - `raw_mean1`, `non_zeros_proportion1`, `raw_normalized_mean1` (per 10,000), and the same for `group2`.
 
-    A column with a single group gives no rows.
+    A column with a single group gives no rows. With `sample_key`, `attrs["skipped"]` maps each comparison that
+    lacks replicates to the reason; if all do, that is an error.
     """
     check_range("delta", delta, 0)
     check_range("fdr_target", fdr_target, 0, 1)
     if groupby is not None and idx1 is None and idx2 is None:
         comparisons = list(_between_groups(get_groups(adata, groupby), group1, group2))
     elif idx1 is not None and groupby is None and group1 is None and group2 is None:
-        comparisons = [_between_selections(adata.obs, idx1, idx2)]
+        comparisons = [_between_selections(adata, idx1, idx2)]
     else:
         raise ValueError("Name the cells to compare in one way: groupby (with group1, group2), or idx1 (with idx2).")
-    strata = np.zeros(adata.n_obs, int) if batch_key is None else get_groups(adata, batch_key).codes.astype(int)
-    counts = get_counts(adata, layer)
+    batches, counts = get_groups(adata, batch_key), get_counts(adata, layer)
+    skipped: dict[str, str] = {}
+    if sample_key is None:
+        test = partial(compare_cells, counts, batches.codes.astype(int))
+    else:
+        test = partial(_compare_samples, counts, get_groups(adata, sample_key), batches, fdr_target, skipped)
 
     genes = shown_names(adata).rename("gene")
-    tables = [table for comparison in comparisons for table in _compare(counts, genes, strata, *comparison)]
+    tables = [table for comparison in comparisons for table in _tabulate(counts, genes, test, *comparison)]
+    if skipped and not tables:
+        raise ValueError(next(iter(skipped.values())))
     if not tables:
-        tables = [pd.DataFrame(index=genes[:0], columns=["comparison", "group1", "group2", *_STATISTICS], dtype=float)]
+        tables = [pd.DataFrame(index=genes[:0], columns=_COLUMNS, dtype=float)]
     result = pd.concat(tables)
     result[f"is_de_fdr_{fdr_target}"] = (result["fdr"] <= fdr_target) & (result["lfc_mean"].abs() >= delta)
-    return result
+    return result if sample_key is None else report_skipped(result, skipped)
 
 
 def _between_groups(groups: pd.Categorical, group1: Any, group2: Any) -> Iterator[Comparison]:
@@ -113,11 +126,10 @@ def _between_groups(groups: pd.Categorical, group1: Any, group2: Any) -> Iterato
         yield groups.codes.astype(int), {names.index(name): (name, "Rest") for name in tested}
 
 
-def _between_selections(obs: pd.DataFrame, idx1: Selection, idx2: Selection | None) -> Comparison:
-    first = _as_mask(obs, idx1, "idx1")
-    if idx2 is None:
-        return _pair(first, ~first, ("idx1", "Rest"))
-    return _pair(first, _as_mask(obs, idx2, "idx2"), ("idx1", "idx2"))
+def _between_selections(adata: AnnData, idx1: Selection, idx2: Selection | None) -> Comparison:
+    first, usable = _as_mask(adata.obs, idx1, "idx1"), get_groups(adata, None).notna()
+    second = ~first if idx2 is None else _as_mask(adata.obs, idx2, "idx2")
+    return _pair(first & usable, second & usable, ("idx1", "Rest" if idx2 is None else "idx2"))
 
 
 def _as_mask(obs: pd.DataFrame, selection: Selection, name: str) -> np.ndarray:
@@ -144,54 +156,40 @@ def _pair(first: np.ndarray, second: np.ndarray, names: tuple[str, str]) -> Comp
     return np.select([first, second], [0, 1], -1), {0: names}
 
 
-def _compare(
-    counts: Counts, genes: pd.Index, strata: np.ndarray, codes: np.ndarray, tested: dict[int, tuple[str, str]]
+def _tabulate(
+    counts: Counts, genes: pd.Index, test: Callable[..., Tests], codes: np.ndarray, tested: Tested
 ) -> Iterator[pd.DataFrame]:
-    n_groups = int(codes.max()) + 1
-    sizes = count_cells(codes, n_groups, strata)
-    places = np.where(codes < 0, -1, strata * n_groups + codes)
-    raw, detected = sum_by_group(counts, codes, n_groups, ["raw", "detected"])
-    moments = np.reshape(sum_by_group(counts, places, sizes.size, ["normalized", "squared"]), (2, *sizes.shape, -1))
-    # A cell's unit is what one of its counts is worth per 10,000.
-    units = DEPTH / np.where(counts.totals > 0, counts.totals, np.inf)[codes >= 0]
-    unit_moments = [np.bincount(places[codes >= 0], units**k, sizes.size).reshape(*sizes.shape, 1) for k in (1, 2)]
-    scores = rank_sum_scores(counts, codes, n_groups, detected.sum(axis=0), strata)
-    testable = detected.any(axis=0)
-
-    for code, (name1, name2) in tested.items():
-        n = _sides(sizes[..., None], code)
-        if not n.prod(axis=0).any():
-            raise ValueError(
-                f"No batch holds cells of both {name1} and {name2}, so their difference cannot be told from a batch "
-                "effect. Pass batch_key=None to compare them across batches."
-            )
-        score, sums, squares = scores[code], _sides(moments[0], code), _sides(moments[1], code)
-        unit_sums, unit_squares = (_sides(moment, code) for moment in unit_moments)
-        if abs(_compare_means(n, unit_sums, unit_squares)[1]) > _DEPTH_DIFFERS:
-            # A gene unseen in a few shallow cells is not thereby known: Poisson noise is its least variance.
-            noise = unit_sums * sums.sum(axis=0) / np.maximum(n.sum(axis=0), 1)
-            bound = _compare_means(n, sums, np.maximum(squares, noise + sums**2 / np.maximum(n, 1)))[1]
-            score = score.clip(np.minimum(bound, 0), np.maximum(bound, 0))
-        mean1, mean2 = _compare_means(n, sums, squares)[0] + _PSEUDOCOUNT
-        p_values, fdr = 2 * stats.norm.sf(np.abs(score)), np.ones(len(genes))
-        fdr[testable] = stats.false_discovery_control(p_values[testable])
-        pooled = np.array([_sides(raw[None], code), _sides(detected[None], code), sums.sum(axis=1, keepdims=True)])
-        means = (pooled / n.sum(axis=1, keepdims=True)).reshape(-1, len(genes))
-        values = dict(zip(_STATISTICS, [score, np.log2(mean1 / mean2), p_values, fdr, *means], strict=True))
-        labels = {"comparison": f"{name1} vs {name2}", "group1": name1, "group2": name2}
-        yield pd.DataFrame(labels | values, index=genes).iloc[np.argsort(-np.abs(score), kind="stable")]
+    sizes = np.bincount(codes[codes >= 0])[:, None]
+    sums = dict(zip(_MEANS, sum_by_group(counts, codes, len(sizes), ["raw", "detected", "normalized"]), strict=True))
+    for code, table in test(codes, tested, sums["non_zeros_proportion"].sum(axis=0)):
+        name1, name2 = tested[code]
+        for name, values in sums.items():
+            table[f"{name}1"], table[f"{name}2"] = split_sides(values, code) / split_sides(sizes, code)
+        table = table.assign(comparison=f"{name1} vs {name2}", group1=name1, group2=name2).set_axis(genes)
+        yield table[_COLUMNS].sort_values("score", key=np.abs, ascending=False, kind="stable")
 
 
-def _sides(sums: np.ndarray, code: int) -> np.ndarray:
-    """Turn strata x groups x genes into (one group, all others) x strata x genes."""
-    return np.array([sums[:, code], sums.sum(axis=1) - sums[:, code]])
-
-
-def _compare_means(n: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the means of both sides, and Welch's z-score for their difference."""
-    # Both means weigh each stratum by n1 * n2 / n (Mantel-Haenszel), so the strata's own levels cancel.
-    weights = n[::-1] / np.maximum(n.sum(axis=0), 1)
-    weights /= (weights * n)[0].sum()
-    means = (weights * sums).sum(axis=1)
-    variance = (weights**2 * np.maximum(squares - sums**2 / np.maximum(n, 1), 0)).sum(axis=(0, 1))
-    return means, (means[0] - means[1]) / (np.sqrt(variance) + 1e-12)
+def _compare_samples(
+    counts: Counts,
+    names: pd.Categorical,
+    batches: pd.Categorical,
+    fdr_target: float,
+    skipped: dict[str, str],
+    codes: np.ndarray,
+    tested: Tested,
+    _: np.ndarray,
+) -> Tests:
+    for code, contrast in tested.items():
+        sides = np.where(codes < 0, -1, codes == code)
+        is_paired = len(np.intersect1d(names.codes[sides == 0], names.codes[sides == 1])) > 0
+        columns = ({"sample": names} if is_paired else {}) | {"batch": batches}
+        samples = gather_samples(names, sides, contrast, columns, "sample")
+        sizes = np.bincount(samples.codes[samples.codes >= 0])
+        (sums,) = sum_by_group(counts, samples.codes, len(sizes), ["raw"])
+        try:
+            table = fit_deseq2(sums, sizes, samples, MIN_CELLS, fdr_target, None)
+        except NotComparableError as reason:
+            skipped[" vs ".join(contrast)] = str(reason)
+        else:
+            # As in the test by cell, a gene that cannot be tested shows no difference.
+            yield code, table.rename(columns={"log2_fold_change": "lfc_mean"}).fillna(_NO_DIFFERENCE)

@@ -9,6 +9,15 @@ _SHARED = {
     "groupby": "Column of `obs` with the groups, such as clusters.",
     "cluster_key": "Column of `obs` with the clusters.",
     "batch_key": "Column of `obs` with the batches.",
+    "condition_key": "Column of `obs` with the conditions, such as treated and control.",
+    "sample_key": "Column of `obs` with the biological samples, which are the replicates.",
+    "contrast": "The condition to test and its reference, such as `('stim', 'ctrl')`; other conditions are left out. "
+    "Of two conditions, the reference is by default the one with a name like 'control', or else the first category.",
+    "pair_key": "Column of `obs` that pairs samples across conditions, such as the donor. It may be `sample_key`.",
+    "categorical_covariate_keys": "Columns of `obs` to adjust for, such as batch, with one value in each sample. "
+    "One that merely names the samples is ignored.",
+    "continuous_covariate_keys": "Numeric columns of `obs` to adjust for, such as age, with one value in each sample.",
+    "fdr_target": "Largest false discovery rate (Benjamini-Hochberg) of what is called.",
     "layer": "Layer with raw counts; `X` by default.",
     "genes": "Each group's genes, in any form that :func:`enrich` takes.",
     "markers_table": "The result of `tl.markers`, a mapping from groups to genes, or a list, which is shown whole.",

@@ -55,9 +55,13 @@ def evaluate(
     the silhouette of one cluster, is NaN.
     See :doc:`/interpretation` for what each score means, and for the fixed samples that stand for large data.
     """
+
+    def codes(key: str) -> np.ndarray:
+        return get_groups(adata, key, keep_marked=True).codes
+
     names = _choose_metrics(metrics, {"label_key": label_key, "use_rep": use_rep, "batch_key": batch_key})
-    clusters = get_groups(adata, cluster_key).codes
-    types = clusters if label_key is None else get_groups(adata, label_key).codes
+    clusters = codes(cluster_key)
+    types = clusters if label_key is None else codes(label_key)
     embedding = np.empty(0) if use_rep is None else get_embedding(adata, use_rep)
     rows = sample_rows(np.arange(adata.n_obs), _MAX_SILHOUETTE_CELLS)
     scorers: dict[str, Callable[[], float]] = {
@@ -67,7 +71,7 @@ def evaluate(
         "f1": lambda: matched_f1(types, clusters),
         "silhouette": lambda: _separation(cluster.silhouette_score, embedding[rows], clusters[rows]),
         "davies_bouldin": lambda: _separation(cluster.davies_bouldin_score, embedding, clusters),
-        "mixing": lambda: batch_mixing(embedding, types, get_groups(adata, str(batch_key)).codes),
+        "mixing": lambda: batch_mixing(embedding, types, codes(str(batch_key))),
         "correlation_preservation": lambda: _correlation_preservation(adata, layer, embedding),
     }
     return pd.Series({name: scorers[name]() for name in names}, dtype=float, name="score")

@@ -62,4 +62,4 @@ def mean_profiles(adata: AnnData, groupby: str, layer: str | None) -> pd.DataFra
     """Return mean counts per 10,000, groups x genes."""
     groups = get_groups(adata, groupby)
     (sums,) = sum_by_group(get_counts(adata, layer), groups.codes, len(groups.categories), ["normalized"])
-    return pd.DataFrame(sums / np.bincount(groups.codes)[:, None], index=groups.categories, columns=shown_names(adata))
+    return pd.DataFrame(sums / groups.value_counts().to_numpy()[:, None], groups.categories, shown_names(adata))

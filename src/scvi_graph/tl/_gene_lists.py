@@ -15,17 +15,33 @@ type Scores = pd.DataFrame | pd.Series
 _UNGROUPED = "all"
 
 
-def as_gene_lists(genes: Genes, n_genes: int | None = None) -> dict[str, list[str]]:
-    """Return each group's first genes. Of a differential test, these are the genes called higher."""
+def as_gene_lists(genes: Genes, n_genes: int | None = None, sign: int = 1) -> dict[str, list[str]]:
+    """Return each group's first genes. Of a differential test, these are the genes called in one direction."""
     check_range("n_genes", n_genes, 1)
     if isinstance(genes, pd.DataFrame):
-        if calls := [column for column in genes.columns if str(column).startswith("is_de_fdr_")]:
-            genes = genes[(genes[calls[0]] & (genes["lfc_mean"] > 0)).to_numpy()]
+        if (called := get_calls(genes)) is not None:
+            genes = genes[called & (sign * genes.filter(["lfc_mean", "log2_fold_change"]).iloc[:, 0].to_numpy() > 0)]
         genes = dict(iter(_as_long(genes).groupby("group", sort=False)["gene"]))
     elif isinstance(genes, pd.Series) and pd.api.types.is_numeric_dtype(genes):
         raise ValueError("genes holds numbers. Pass gene names, such as scores.nlargest(200).index.")
     lists = genes if isinstance(genes, Mapping) else {_UNGROUPED: genes}
     return {str(group): as_names(names)[:n_genes] for group, names in lists.items()}
+
+
+def get_calls(table: pd.DataFrame) -> np.ndarray | None:
+    """Return which rows of a differential test are called, or None for any other table."""
+    calls = table.filter(regex="^is_de_fdr_")
+    return calls.iloc[:, 0].to_numpy(dtype=bool) if calls.shape[1] else None
+
+
+def tested_genes(table: Genes) -> dict[str, list[str]]:
+    """Return the genes that a differential test could have called in each group."""
+    if not isinstance(table, pd.DataFrame) or (called := get_calls(table)) is None or (len(table) and called.all()):
+        raise ValueError(
+            "Pass background, the genes that could have been selected, such as tl.expressed_genes(adata) for markers. "
+            "Only the whole table of a differential test brings its own."
+        )
+    return as_gene_lists(_as_long(table[_is_detected(table) & table["fdr"].notna().to_numpy()]))
 
 
 def as_gene_list(genes: Genes, n_genes: int | None = None) -> list[str]:

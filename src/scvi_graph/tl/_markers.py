@@ -58,14 +58,14 @@ def markers(
     check_range("max_p_adjusted", max_p_adjusted, 0, 1)
     groups = get_groups(adata, groupby)
     counts = get_counts(adata, layer)
-    sizes = np.bincount(groups.codes)[:, None]
+    sizes = groups.value_counts().to_numpy()[:, None]
     statistics = ["detected", "normalized"] + (["log", "log_squared"] if method == "cosg" else [])
     detected, normalized, *logs = sum_by_group(counts, groups.codes, len(sizes), statistics)
 
     pct_in, pct_out = _means_inside_and_outside(detected, sizes)
     mean_in, mean_out = _means_inside_and_outside(normalized, sizes)
     fold_change = np.log2((mean_in + 1) / (mean_out + 1))
-    kept = (pct_in >= min_pct) & (fold_change >= min_log2_fold_change) & (sizes < adata.n_obs)
+    kept = (pct_in >= min_pct) & (fold_change >= min_log2_fold_change) & (sizes < sizes.sum())
     columns = {"log2_fold_change": fold_change, "pct_in": pct_in, "pct_out": pct_out}
     if method == "cosg":
         scores = _cosg_scores(logs[0], logs[1], sizes)
@@ -99,7 +99,7 @@ def expressed_genes(
     """
     check_range("min_pct", min_pct, 0, 1)
     groups = get_groups(adata, groupby)
-    sizes = np.bincount(groups.codes)[:, None]
+    sizes = groups.value_counts().to_numpy()[:, None]
     (detected,) = sum_by_group(get_counts(adata, layer), groups.codes, len(sizes), ["detected"])
     return list(shown_names(adata)[((detected / sizes >= min_pct) & (detected > 0)).any(axis=0)])
 

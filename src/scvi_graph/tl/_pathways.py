@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -24,6 +24,7 @@ from scvi_graph.tl._gene_lists import (
     check_overlap,
     measured_gene_sets,
     stack_groups,
+    tested_genes,
 )
 from scvi_graph.tl._tables import GeneSets, read_gene_sets
 from scvi_graph.utils.extras import require
@@ -43,7 +44,8 @@ def enrich(
     genes: Genes,
     gene_sets: GeneSets,
     *,
-    background: Iterable[str],
+    background: Iterable[str] | None = None,
+    direction: Literal["up", "down"] = "up",
     n_genes: int | None = None,
     min_size: int = 5,
     max_size: int = 500,
@@ -53,11 +55,14 @@ def enrich(
     Parameters
     ----------
     genes
-        The result of :func:`markers`, of `model.rank_genes` or of :func:`differential_expression` (its
-        genes called higher in `group1`); a list of genes; or a mapping from groups to lists.
+        The result of :func:`markers`, `model.rank_genes`, :func:`compare_expression` or
+        :func:`differential_expression`; a list of genes; or a mapping from groups to lists.
     background
-        The genes that could have been selected: :func:`expressed_genes` for markers, the model's genes for
-        its ranking. Against the whole genome, whatever the tissue expresses would look enriched.
+        The genes that could have been selected: :func:`expressed_genes` for markers, the model's genes for its
+        ranking, and by default those that a differential test tested in each group. Against the whole genome,
+        whatever the tissue expresses would look enriched.
+    direction
+        Of a differential test, whether to take the genes that it calls higher or lower.
 
     Returns
     -------
@@ -65,16 +70,22 @@ def enrich(
     `n_selected`, `fold_enrichment`, the hypergeometric `p_value`, `fdr` (Benjamini-Hochberg over all sets
     tested for the group) and the shared `genes`, joined by semicolons.
     """
-    lists, universe = as_gene_lists(genes, n_genes), set(as_gene_list(background))
-    if outside := sorted(set().union(*lists.values()) - universe):
-        raise ValueError(
-            f"{len(outside)} of the genes are not in the background, such as {outside[:5]}. "
-            "Pass all the genes that they were selected from."
-        )
-    sets = measured_gene_sets(gene_sets, universe, min_size, max_size)
+    check_choice("direction", direction, ["up", "down"])
+    lists, all_sets = as_gene_lists(genes, n_genes, 1 if direction == "up" else -1), read_gene_sets(gene_sets)
+    if background is None:
+        backgrounds = {group: frozenset(names) for group, names in tested_genes(genes).items()}
+    else:
+        backgrounds = dict.fromkeys(lists, frozenset(as_gene_list(background)))
+    sets_within = cache(lambda universe: measured_gene_sets(all_sets, universe, min_size, max_size))
     tables = {}
     for group, selected in lists.items():
-        table = _overlaps(selected, sets, len(universe))
+        universe = backgrounds[group]
+        if outside := sorted(set(selected) - universe):
+            raise ValueError(
+                f"{len(outside)} of the genes are not in the background, such as {outside[:5]}. "
+                "Pass all the genes that they were selected from."
+            )
+        table = _overlaps(selected, sets_within(universe), len(universe))
         table = table[table["n_shared"] > 0].assign(n_selected=len(selected))
         table["fold_enrichment"] = table["n_shared"] / table["n_term"] * len(universe) / table["n_selected"]
         tables[group] = table.sort_values(["p_value", "fold_enrichment"], ascending=[True, False])
@@ -108,8 +119,8 @@ def gsea(
     Parameters
     ----------
     scores
-        A signed score for every gene: the result of :func:`differential_expression`, a table with the
-        columns `gene`, `score` and optionally `group`, or a Series indexed by gene.
+        A signed score for every gene: the result of :func:`compare_expression` or :func:`differential_expression`,
+        a table with the columns `gene`, `score` and optionally `group`, or a Series indexed by gene.
     n_permutations
         Number of random sets that scores are normalised by. P-values can be below its inverse, down to 1e-10.
 
