@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy import io, sparse
 
 from scvi_graph import read
+from scvi_graph.io import read_sample_sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*names are not unique")
 
@@ -88,13 +89,14 @@ def test_genomes_are_joined_or_chosen(tmp_path):
 
 
 def test_unclear_folders_are_refused(tmp_path):
-    for sample in ("a", "b"):
-        write_mtx(tmp_path / "nested" / sample)
-        write_mtx(tmp_path / "flat", prefix=f"{sample}_")
+    for sample, genes in (("a", GENES), ("b", ["CD4", *GENES[1:]])):
+        write_mtx(tmp_path / "nested" / sample, genes)
+    for state in ("spliced", "unspliced"):
+        write_mtx(tmp_path / "states", prefix=f"{state}.")
     (write_mtx(tmp_path / "nameless") / "barcodes.tsv").unlink()
     (write_mtx(tmp_path / "mixed") / "barcodes.tsv").write_text("AAAC-1\n")
     (tmp_path / "empty").mkdir()
-    causes = {"nested": "if they are samples", "flat": "several matrices", "nameless": "needs its names"}
+    causes = {"nested": "if they are samples", "states": "of the same cells", "nameless": "needs its names"}
     for folder, cause in {**causes, "mixed": "1 barcodes", "empty": "no matrix", "absent": "no such file"}.items():
         with pytest.raises(ValueError, match=cause):
             read(tmp_path / folder)
@@ -283,3 +285,105 @@ def test_metadata_as_spreadsheets_save_it(tmp_path):
     table.write_text("type;reads;cell\nT cell;1.200;AAAC-1\nT\xa0cell;800;AAAG-1\nB;35.000;AAAT-1\n", encoding="utf-8")
     obs = read(path, metadata=table).obs
     assert obs.to_dict("list") == {"type": ["T cell", "T cell", "B"], "reads": ["1.200", "800", "35.000"]}
+
+
+def write_lists(folder, **lists):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, lines in lists.items():
+        (folder / name).write_text("".join(f"{line}\n" for line in lines))
+
+
+def test_starsolo_gives_its_called_cells_with_introns(tmp_path):
+    solo = tmp_path / "Solo.out"
+    for other in ("Gene/filtered", "GeneFull/raw", "Velocyto/filtered"):
+        write_mtx(solo / other, list("wxyz"))
+    folder = write_mtx(solo / "GeneFull/filtered", kinds=["Gene Expression"] * 4)
+    io.mmwrite(folder / "UniqueAndMult-EM.mtx", sparse.coo_matrix(2 * COUNTS.T))
+    for path in (tmp_path, solo, folder):
+        assert contents(read(path)) == (CELLS, GENES, COUNTS.tolist())
+    assert contents(read(folder / "UniqueAndMult-EM.mtx"))[2] == (2 * COUNTS).tolist()
+
+
+@pytest.mark.parametrize("states", [[""], ["", "-U", "-A"]])
+def test_alevin_fry_sums_the_splicing_states(tmp_path, states):
+    folder, identifiers = tmp_path / "af_quant" / "alevin", [f"ENSG{number:011}" for number in range(4)]
+    columns = [gene + state for state in states for gene in identifiers]
+    write_lists(folder, **{"quants_mat_rows.txt": CELLS, "quants_mat_cols.txt": columns})
+    write_lists(
+        folder.parent, **{"gene_id_to_name.tsv": map("\t".join, zip(identifiers[::-1], GENES[::-1], strict=True))}
+    )
+    parts = [COUNTS, COUNTS[::-1], COUNTS[:, ::-1]][: len(states)]
+    io.mmwrite(folder / "quants_mat.mtx", sparse.coo_matrix(np.hstack(parts)))
+    assert contents(read(tmp_path)) == (CELLS, GENES, sum(parts).tolist())
+
+
+def test_kallisto_gives_its_total_counts_by_symbol(tmp_path):
+    lists = {"barcodes": CELLS, "genes": list("wxyz"), "genes.names": GENES}
+    write_lists(folder := tmp_path / "counts_unfiltered", **{f"cells_x_genes.{key}.txt": lists[key] for key in lists})
+    for kind, counts in {"mature": COUNTS // 2, "nascent": COUNTS - COUNTS // 2, "total": COUNTS}.items():
+        io.mmwrite(folder / f"cells_x_genes.{kind}.mtx", sparse.coo_matrix(counts))
+    assert contents(read(tmp_path)) == (CELLS, GENES, COUNTS.tolist())
+
+
+def test_rhapsody_has_its_antibodies_among_the_genes(tmp_path):
+    names = ["CD3E|NM_000733.3|Reference_end", "LYZ|NM_000239.2|PolyA_1", "CD4:SK3|CD4|AHS0032|pAbO", "NKG7"]
+    table = pd.DataFrame(COUNTS, pd.Index([7, 19, 4], name="Cell_Index"), names)
+    (tmp_path / "s1_RSEC_MolsPerCell.csv").write_text("####\n## BD Targeted Pipeline\n####\n" + table.to_csv())
+    adata = read(tmp_path, genes_in="columns")
+    assert contents(adata) == (["7", "19", "4"], ["CD3E", "LYZ", "NKG7"], COUNTS[:, [0, 1, 3]].tolist())
+    assert (adata.uns["protein_names"].tolist(), adata.obsm["protein_counts"].tolist()) == (
+        ["CD4:SK3"],
+        [[1], [0], [7]],
+    )
+
+
+def test_zarr(tmp_path):
+    cells(kind=list("abc")).write_zarr(tmp_path / "cells.zarr")
+    adata = read(tmp_path / "cells.zarr")
+    assert (contents(adata), adata.obs["kind"].tolist()) == ((CELLS, GENES, COUNTS.tolist()), list("abc"))
+
+
+def test_a_download_from_geo_gives_each_sample_once(tmp_path):
+    write_mtx(tmp_path, prefix="GSM1_ctrl_", zipped=".gz")
+    write_mtx(tmp_path, prefix="GSM2.")
+    (tmp_path / "GSM2.genes.tsv").rename(tmp_path / "GSE9_genes.tsv")
+    for state in ("raw", "filtered"):
+        path = tmp_path / f"GSM3_{state}_feature_bc_matrix.h5"
+        write_h5(path, id=GENES, name=GENES, feature_type=["Gene Expression"] * 4)
+    cells().to_df().to_csv(tmp_path / "GSM4.dem.txt.gz", sep="\t")
+    write_lists(tmp_path, **{"GSM4.anno.txt": ["cell,type", "AAAC-1,T"], "filelist.txt": ["GSM1"]})
+    adata = read(tmp_path)
+    assert adata.obs["input"].unique().tolist() == ["GSM1_ctrl", "GSM2", "GSM3", "GSM4.dem"]
+    assert contents(adata)[1:] == (GENES, COUNTS.tolist() * 4)
+
+
+@pytest.mark.parametrize("inner", [".", "outs/filtered_feature_bc_matrix", "DGE_filtered"])
+def test_a_folder_of_samples_folders(tmp_path, inner):
+    for sample in "ab":
+        write_mtx(tmp_path / sample / inner)
+    assert read(tmp_path).obs["input"].tolist() == list("aaabbb")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("a.RDS", "write10xCounts"), ("a.xlsx", "CSV UTF-8"), ("GSE1_RAW.tar", "Unpack"), ("a.h5ad.gz", "gunzip")],
+)
+def test_other_formats_get_the_way_to_export_them(tmp_path, name, advice):
+    (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=advice):
+        read(tmp_path / name)
+
+
+def test_a_sample_sheet_describes_its_inputs(tmp_path):
+    for name in "ab":
+        saved(cells(), tmp_path / "data" / f"{name}.h5ad")
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_bytes(
+        "\ufeffSample;Path;condition;age\r\n01;data\\b.h5ad;NA;30\r\n;;;\r\n1;data/a.h5ad;x;41\r\n".encode()
+    )
+    obs = read(read_sample_sheet(sheet)).obs[["input", "sample", "condition", "age"]]
+    assert obs.to_numpy().tolist() == [["b", "01", "NA", 30]] * 3 + [["a", "1", "x", 41]] * 3
+    for text, message in (("sample,path\n,a.h5ad\n", "line 2 has no sample"), ("a,b\n1,2\n", "the column 'path'")):
+        sheet.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            read_sample_sheet(sheet)

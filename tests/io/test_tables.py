@@ -39,6 +39,8 @@ SAME_TABLE = {
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "quotes": each_line(lambda line: '"' + line.replace(",", '","') + '"'),
+    "quotes after spaces": each_line(lambda line: '"' + line.replace(",", '", "') + '"'),
+    "a note of two lines": each_line(lambda line: line + ',"one; two,\nthree"'),
     "short header": CLEAN.removeprefix("gene,"),
     "empty corner": CLEAN.removeprefix("gene"),
     "trailing separators": each_line(lambda line: line + ",,"),
@@ -76,6 +78,7 @@ def test_gzip_and_capital_endings(read):
         (CLEAN.replace("12", "inf"), "line 2 has 'inf'"),
         (CLEAN.replace("12", "-0.5"), "never negative"),
         (CLEAN.replace("1500", "1,500"), "line 2 has 5 fields"),
+        (CLEAN.replace("LYZ", '"LYZ'), "line 4 never ends"),
         (CLEAN[:-4], "line 5 has 3 fields"),
         (CLEAN.replace("LYZ", ""), "line 4 has no name"),
         (CLEAN.replace("LYZ", "LYZ\0"), "line 4 holds the control character"),
@@ -178,3 +181,12 @@ def test_rhapsody_names_its_cells_by_numbers(read, frame):
     adata = read("####\n## Pipeline Version 1.9\n####\n" + frame.to_csv())
     assert adata.obs_names.tolist() == list(map(str, frame.index))
     np.testing.assert_array_equal(adata.X.toarray(), frame)
+
+
+def test_a_long_table_is_joined_from_its_chunks_and_a_late_error_names_its_line(read):
+    counts = np.random.default_rng(0).poisson(0.2, (1100, 2000))
+    lines = [",".join(["gene", *(f"cell_{column}" for column in range(2000))])]
+    lines += [",".join([f"ZNF{row}", *map(str, values)]) for row, values in enumerate(counts.tolist())]
+    np.testing.assert_array_equal(read("\n".join(lines) + ".0").X.toarray(), counts.T)
+    with pytest.raises(ValueError, match=r"line 1101 has '\dx' under 'cell_1999'"):
+        read("\n".join(lines) + "x")

@@ -8,7 +8,8 @@ import matplotlib
 
 from scvi_graph import datasets, io, report, tl
 from scvi_graph.io._folder import MODEL, WEIGHTS
-from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY, name_inputs
+from scvi_graph.io._inputs import find_inputs, name_inputs
+from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY
 from scvi_graph.pl._composition import MOST_LABELS
 from scvi_graph.tl._gene_lists import check_overlap
 from scvi_graph.utils.parallel import showing_progress
@@ -21,6 +22,7 @@ def run_command(args: Namespace, folder: Path, notes: list[str]) -> str:
     if args.command == "demo":
         adata, title = datasets.pbmc(), "700 blood cells (10x Genomics)"
     else:
+        args.inputs = find_inputs(args.inputs)
         options = {name: value for name, value in vars(args).items() if name in signature(io.read).parameters}
         adata = io.read(args.inputs, **options)
         title = ", ".join(name_inputs(args.inputs))

@@ -15,7 +15,8 @@ from mudata import MuData
 from scvi_graph import model as models
 from scvi_graph.io._columns import listed
 from scvi_graph.io._features import HASHTAGS, PROTEINS
-from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY, name_inputs
+from scvi_graph.io._inputs import name_inputs
+from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY
 
 logger = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from scvi_graph.io._grid import open_grid
 from scvi_graph.io._numbers import COULD_BE_THOUSANDS
+from scvi_graph.io._spreadsheets import unprotect
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def to_frame(names: Iterable[str], columns: Iterable[tuple[str, Iterable[str]]])
     """Make text into numbers if nothing is lost by it, and else into categories. ``NA`` is a name, and not missing."""
     frame = pd.DataFrame(index=pd.Index([name.strip() for name in names]))
     for heading, texts in columns:
-        column = pd.Series([text.replace("\N{NO-BREAK SPACE}", " ").strip() or None for text in texts], dtype=object)
+        column = pd.Series([_tidy(text) or None for text in texts], dtype=object)
         numbers, pointed = pd.to_numeric(column, errors="coerce"), column[column.str.contains(r"\.", na=False)]
         is_unclear = len(pointed) and all(map(COULD_BE_THOUSANDS.fullmatch, pointed))
         loses_nothing = numbers.nunique() == column.nunique() and not column.str.match(r"0\d", na=False).any()
@@ -46,12 +47,22 @@ def to_frame(names: Iterable[str], columns: Iterable[tuple[str, Iterable[str]]])
     return frame
 
 
+def read_text_table(path: Path) -> pd.DataFrame:
+    """Read every field of a table as text. The index is the line in the file."""
+    with open_grid(path) as grid:
+        rows = list(grid.rows)
+    table = pd.DataFrame(grid.parse(rows), [row.line for row in rows], grid.headings, dtype=object)
+    return table.map(_tidy)
+
+
+def _tidy(text: str) -> str:
+    return unprotect(text.replace("\N{NO-BREAK SPACE}", " ").strip())
+
+
 def read_columns(path: Path, names: Iterable[str] = ()) -> pd.DataFrame:
     """Read a table about cells or genes. Its index is the column with the most of `names`, or else the first."""
-    with open_grid(path) as (header, rows):
-        columns = list(zip(header.fields, zip(*(row.fields for row in rows), strict=True), strict=True))
-    known = set(names)
-    _, index = columns.pop(np.argmax([len(known.intersection(map(str.strip, texts))) for _, texts in columns]))
+    columns, known = list(read_text_table(path).items()), set(names)
+    _, index = columns.pop(np.argmax([len(known.intersection(texts)) for _, texts in columns]))
     return to_frame(index, columns)
 
 

@@ -11,6 +11,8 @@ from scipy import sparse
 
 from scvi_graph.data._gene_names import are_identifiers, symbol_heading, tell_apart, without_versions
 from scvi_graph.io._columns import listed, set_column
+from scvi_graph.io._hashtags import behave_as_hashtags, is_named_as_hashtag
+from scvi_graph.preprocessing import Counts
 
 logger = logging.getLogger(__name__)
 
@@ -19,11 +21,8 @@ GENE_TYPES = ["Gene Expression", "Gene", "GEX"]
 PROTEINS, HASHTAGS = ("protein_counts", "protein_names"), ("hashtag_counts", "hashtag_names")
 
 _PROBE = r"\w+\|[^|]+\|[0-9a-f]{7}"
-# The makers' words for sample tags, and BioLegend's catalogue numbers of its human and mouse hashtags.
-_HASHTAG = re.compile(
-    r"hash|sample.?tag|multi.?seq|(?<![a-z])(cmo|hto)(?![a-z]{2})|[abc]0(25[1-9]|26[0-5]|30[1-9]|31[0-5])(?!\d)",
-    re.IGNORECASE,
-)
+# BD Rhapsody's tables have `CD4|NM_000616.4|Reference_end` for a gene, and `CD4|CD4|AHS0032|pAbO` for an antibody.
+_RHAPSODY_GENE, _RHAPSODY_ANTIBODY = r"\|[^|]*\|(Reference_end|PolyA_\d+)$", r"\|(p|st)AbO$"
 
 
 def keep_genes(adata: AnnData, genome: str | None, layer: str | None) -> AnnData:
@@ -51,13 +50,39 @@ def keep_genes(adata: AnnData, genome: str | None, layer: str | None) -> AnnData
 def attach_antibodies(adata: AnnData, counts: Any, var: pd.DataFrame) -> None:
     """Keep antibody counts beside the genes, and apart from them the hashtags, which tell only a cell's sample."""
     labels = zip(var.index, gene_ids(var), strict=True)
-    is_hashtag = np.array([bool(_HASHTAG.search(f"{name} {identifier}")) for name, identifier in labels], dtype=bool)
+    is_hashtag = np.array([is_named_as_hashtag(f"{name} {identifier}") for name, identifier in labels], dtype=bool)
+    _store_antibodies(adata, sparse.csr_array(counts).toarray(), var.index.to_numpy(dtype=object), is_hashtag)
+
+
+def separate_unnamed_hashtags(adata: AnnData, layer: str | None) -> None:
+    """Move the antibodies that behave as hashtags, whatever they are called, to the others."""
+    if PROTEINS[1] not in adata.uns or PROTEINS[0] not in adata.obsm:
+        return
+    counts, names = np.asarray(adata.obsm[PROTEINS[0]]), np.asarray(adata.uns[PROTEINS[1]], dtype=object)
+    is_hashtag = behave_as_hashtags(counts, names, Counts(adata.layers[layer]), adata.var_names)
+    if not is_hashtag.any():
+        return
+    if HASHTAGS[1] in adata.uns:
+        is_hashtag = np.r_[is_hashtag, np.ones(len(adata.uns[HASHTAGS[1]]), dtype=bool)]
+        counts, names = np.c_[counts, adata.obsm[HASHTAGS[0]]], np.r_[names, adata.uns[HASHTAGS[1]]]
+    del adata.obsm[PROTEINS[0]], adata.uns[PROTEINS[1]]
+    _store_antibodies(adata, counts, names, is_hashtag)
+
+
+def _store_antibodies(adata: AnnData, counts: np.ndarray, names: np.ndarray, is_hashtag: np.ndarray) -> None:
     if is_hashtag.any():
-        logger.info(f"Not counted as proteins: the hashtags {listed(var.index[is_hashtag])}.")
+        logger.info(f"Not counted as proteins: the hashtags {listed(names[is_hashtag])}.")
     for (counts_key, names_key), chosen in ((PROTEINS, ~is_hashtag), (HASHTAGS, is_hashtag)):
         if chosen.any():  # Not as a DataFrame: h5ad cannot store a column named HLA-A/B/C.
-            adata.obsm[counts_key] = sparse.csr_array(counts)[:, chosen].toarray()
-            adata.uns[names_key] = var.index[chosen].to_numpy(dtype=object)
+            adata.obsm[counts_key], adata.uns[names_key] = counts[:, chosen], names[chosen]
+
+
+def describe_rhapsody_features(var: pd.DataFrame) -> None:
+    """Give BD Rhapsody's features the symbols and types that their long names hold."""
+    is_antibody = np.array([bool(re.search(_RHAPSODY_ANTIBODY, name)) for name in var.index], dtype=bool)
+    if is_antibody.any() or any(re.search(_RHAPSODY_GENE, name) for name in var.index):
+        var["symbol"] = var.index.str.split("|").str[0]
+        var["feature_types"] = np.where(is_antibody, "Antibody Capture", GENE_TYPES[0])
 
 
 def gene_ids(var: pd.DataFrame) -> pd.Index:

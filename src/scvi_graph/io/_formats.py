@@ -13,16 +13,67 @@ import mudata
 from anndata import AnnData
 
 from scvi_graph.io._columns import listed
-from scvi_graph.io._features import GENE_TYPES, attach_antibodies, keep_genes, name_genes, tell_repeated_genes_apart
+from scvi_graph.io._companions import matrices_in
+from scvi_graph.io._features import (
+    GENE_TYPES,
+    attach_antibodies,
+    describe_rhapsody_features,
+    keep_genes,
+    name_genes,
+    tell_repeated_genes_apart,
+)
+from scvi_graph.io._grid import WORKBOOK_ADVICE
 from scvi_graph.io._loom import read_loom
 from scvi_graph.io._matrices import read_h5, read_mtx
 from scvi_graph.io._table import read_table
 
 logger = logging.getLogger(__name__)
 
-SUFFIX = re.compile(r"\.(h5ad|h5mu|h5|loom)$|\.(mtx|csv|tsv|txt|tab)(\.gz)?$", re.IGNORECASE)
+SUFFIX = re.compile(r"\.(h5ad|h5mu|h5|loom|zarr)$|\.(mtx|csv|tsv|txt|tab)(\.gz)?$", re.IGNORECASE)
 _RNA_NAMES = {"rna", "gex", "gene expression", "gene_expression"}
 _PROTEIN_NAMES = {"protein", "prot", "adt", "antibody capture"}
+# The way down from a pipeline's output folder to its counts. Called cells come before raw droplets.
+_PIPELINE_FOLDERS = (
+    *("outs", "count", "filtered_feature_bc_matrix", "sample_filtered_feature_bc_matrix"),
+    *("filtered_feature_bc_matrix.h5", "filtered_gene_bc_matrices"),
+    *("raw_feature_bc_matrix", "raw_feature_bc_matrix.h5", "raw_gene_bc_matrices"),  # Cell Ranger
+    *("Solo.out", "GeneFull", "GeneFull_Ex50pAS", "GeneFull_ExonOverIntron", "Gene", "filtered", "raw"),  # STARsolo
+    *("counts_filtered", "counts_unfiltered"),  # kallisto|bustools
+    *("af_quant", "alevin"),  # alevin-fry
+    *("all-sample", "all-well", "DGE_filtered", "DGE_unfiltered"),  # Parse
+    "*_RSEC_MolsPerCell.csv*",  # BD Rhapsody
+)
+_FROM_R = (
+    "R's own files are not read. In R, load it and write its raw counts with "
+    "`DropletUtils::write10xCounts('counts', m)`, where m is `LayerData(object, 'counts')` for Seurat or "
+    "`counts(object)` for a SingleCellExperiment. Then pass that folder, and any table about the cells as `metadata`."
+)
+_HOW_TO_EXPORT = {
+    r"\.(rds|rda|rdata|robj|qs2?|h5seurat)(\.gz)?$": _FROM_R,
+    r"\.(xlsx?|xlsm|ods|numbers)$": WORKBOOK_ADVICE,
+    r"\.(tar|tgz|zip|7z|rar|bz2|xz|tar\.gz)$": "it is an archive. Unpack it, and pass the folder.",
+    r"\.(h5ad|h5mu|h5|loom)\.gz$": "HDF5 cannot be read while it is gzipped. Unpack it with `gunzip`.",
+    r"\.(fastq|fq|bam|cram|sra|bus|rad)(\.gz)?$": "it holds reads. Count them first, as with Cell Ranger or STARsolo.",
+    r"\.cloupe$": "Loupe's files are not read. Pass the filtered_feature_bc_matrix.h5 of the same run.",
+    r"\.st(\.gz)?$": "this list of molecules is not read. Pass the RSEC_MolsPerCell table of the same run.",
+    r"": "this format is not read. Pass .h5ad, .h5mu, .zarr, .loom, Cell Ranger's .h5, a matrix folder, or a .csv, "
+    ".tsv or .txt table, which may be gzipped.",
+}
+
+
+def is_zarr(folder: Path) -> bool:
+    """Tell whether a folder is a Zarr store, of either version."""
+    return (folder / "zarr.json").is_file() or (folder / ".zgroup").is_file()
+
+
+def counts_within(path: Path) -> Path:
+    """Go down from a pipeline's output folder to the counts of its genes. Any other path is given back."""
+    if not path.is_dir() or is_zarr(path) or matrices_in(path):
+        return path
+    for pattern in _PIPELINE_FOLDERS:
+        if len(found := list(path.glob(pattern))) == 1:
+            return counts_within(found[0])
+    return path
 
 
 def read_file(
@@ -30,8 +81,11 @@ def read_file(
 ) -> AnnData:
     """Read the gene expression in a file, whose ending names its format, or in a matrix folder."""
     path.stat()
+    path = counts_within(path)
     suffix = SUFFIX.search(path.name.lower())
-    match kind := "mtx" if path.is_dir() else suffix and (suffix[1] or suffix[2]):
+    match kind := ("zarr" if is_zarr(path) else "mtx") if path.is_dir() else suffix and (suffix[1] or suffix[2]):
+        case "zarr":
+            adata = anndata.read_zarr(path)
         case "h5ad":
             adata = anndata.read_h5ad(path)
         case "h5mu":
@@ -44,11 +98,11 @@ def read_file(
             adata = read_loom(path, layer)
         case None:
             raise ValueError(
-                "this format is not read. Pass .h5ad, .h5mu, .loom, Cell Ranger's .h5, a matrix folder, or a .csv, "
-                ".tsv or .txt table, which may be gzipped. Unpack archives, and export R objects and workbooks, first."
+                next(how for ending, how in _HOW_TO_EXPORT.items() if re.search(ending, path.name.lower()))
             )
         case _:
             adata = read_table(path, **table_options)
+            describe_rhapsody_features(adata.var)
     if use_raw:
         if adata.raw is None:
             raise ValueError("it has no raw matrix. Leave out `use_raw`.")
@@ -56,7 +110,7 @@ def read_file(
         adata.uns.pop("log1p", None)  # It spoke of the matrix that was left behind.
     if layer is not None and layer not in adata.layers:
         raise ValueError(f"it has no layer {layer!r}. `layer` can be: {listed(filter(None, adata.layers))}.")
-    name_genes(adata, prefer_symbols=kind not in ("h5ad", "h5mu", "loom"))
+    name_genes(adata, prefer_symbols=kind not in ("h5ad", "h5mu", "zarr", "loom"))
     if kind in ("h5", "mtx") or not set(GENE_TYPES).isdisjoint(adata.var.get("feature_types", ())):
         adata = keep_genes(adata, genome, layer)
     tell_repeated_genes_apart(adata)

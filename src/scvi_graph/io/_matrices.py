@@ -1,6 +1,5 @@
-"""Cell Ranger's HDF5 files, and the Matrix Market folders of Cell Ranger, kallisto|bustools and Parse."""
+"""Cell Ranger's HDF5 files, and the Matrix Market folders of every pipeline."""
 
-import re
 from pathlib import Path
 
 import anndata
@@ -11,11 +10,7 @@ from anndata import AnnData
 from scipy import io, sparse
 
 from scvi_graph.io._columns import listed, read_columns
-
-_MATRIX_NAME = re.compile(r"(?P<prefix>.*?)((count_)?matrix|DGE)?\.mtx(\.gz)?", re.IGNORECASE)
-# What follows the prefix that a matrix shares with its lists, as on GEO.
-_GENE_LISTS = ("features.tsv", "genes.tsv", ".genes.txt", "all_genes.csv")
-_CELL_LISTS = ("barcodes.tsv", ".barcodes.txt", "cell_metadata.csv")
+from scvi_graph.io._companions import CELL_WORDS, GENE_WORDS, list_beside, matrices_in
 
 
 def read_h5(path: Path, genome: str | None) -> AnnData:
@@ -33,31 +28,25 @@ def read_h5(path: Path, genome: str | None) -> AnnData:
 
 def read_mtx(path: Path, genome: str | None) -> AnnData:
     """Read a matrix file with its names beside it, or a folder that holds them."""
-    matrices = _matrices_in(path) if path.is_dir() else [path]
+    matrices = matrices_in(path) if path.is_dir() else [path]
     if len(matrices) > 1:
         names = listed(file.name for file in matrices)
-        raise ValueError(f"the folder holds several matrices ({names}). Pass each .mtx file as an input of its own.")
+        raise ValueError(f"the folder holds several matrices ({names}). Pass the .mtx file that you want.")
     if matrices:
         return _read_matrix(matrices[0])
-    # Cell Ranger 2 writes a folder for each genome.
-    genomes = {file.parent.name: file for folder in sorted(path.glob("*/")) for file in _matrices_in(folder)}
-    if not genomes:
+    if not holds_genomes(path):
         raise ValueError("the folder holds no matrix.mtx. Pass Cell Ranger's filtered_feature_bc_matrix, or a file.")
-    if not all(_beside(file, _GENE_LISTS).name.startswith("genes") for file in genomes.values()):
-        raise ValueError(f"the matrices are in its folders {listed(genomes)}. Pass each one that you want as an input.")
-    return _join_genomes({name: _read_matrix(file) for name, file in genomes.items()}, genome)
+    return _join_genomes({file.parent.name: _read_matrix(file) for file in _matrices_below(path)}, genome)
 
 
-def _matrices_in(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("[!.]*") if _MATRIX_NAME.fullmatch(file.name))
+def holds_genomes(folder: Path) -> bool:
+    """Tell whether the folders within are Cell Ranger 2's, one for each genome, and not samples with the same genes."""
+    lists = [file for matrix in _matrices_below(folder) for file in matrix.parent.glob("genes.tsv*")]
+    return bool(lists) and len({frozenset(_read_list(file, []).index) for file in lists}) == len(lists)
 
 
-def _beside(matrix: Path, endings: tuple[str, ...]) -> Path:
-    names = [_MATRIX_NAME.sub(r"\g<prefix>", matrix.name, count=1) + ending for ending in endings]
-    for file in (matrix.with_name(name + zipped) for name in names for zipped in ("", ".gz")):
-        if file.is_file():
-            return file
-    raise ValueError(f"{matrix.name} needs its names beside it, in one of {listed(names)}.")
+def _matrices_below(folder: Path) -> list[Path]:
+    return [file for inner in sorted(folder.glob("*/")) for file in matrices_in(inner)]
 
 
 def _read_list(path: Path, headings: list[str]) -> pd.DataFrame:
@@ -69,9 +58,12 @@ def _read_list(path: Path, headings: list[str]) -> pd.DataFrame:
 
 def _read_matrix(matrix: Path) -> AnnData:
     # scanpy's read_10x_mtx reads a gene named NA as missing, and knows only Cell Ranger's layout.
-    gene_list = _beside(matrix, _GENE_LISTS)
-    obs, var = _read_list(_beside(matrix, _CELL_LISTS), []), _read_list(gene_list, ["symbol", "feature_types"])
+    gene_list = list_beside(matrix, GENE_WORDS)
+    obs, var = _read_list(list_beside(matrix, CELL_WORDS), []), _read_list(gene_list, ["symbol", "feature_types"])
     counts = sparse.coo_matrix(io.mmread(matrix, spmatrix=False), dtype=np.float32)
+    if "quants_mat" in matrix.name:
+        counts, var = _sum_splicing_states(counts, var)
+    _add_symbols(var, gene_list)
     for oriented in (counts.T, counts) if ".tsv" in gene_list.suffixes else (counts, counts.T):
         if oriented.shape == (len(obs), len(var)):
             return AnnData(oriented.tocsr(), obs, var)
@@ -79,6 +71,25 @@ def _read_matrix(matrix: Path) -> AnnData:
         f"the matrix is {counts.shape[0]} x {counts.shape[1]}, but {len(var)} features and {len(obs)} barcodes "
         "are listed. The three files must be of one sample, and Cell Ranger's lists must have no header."
     )
+
+
+def _sum_splicing_states(counts: sparse.coo_matrix, var: pd.DataFrame) -> tuple[sparse.coo_matrix, pd.DataFrame]:
+    """Add up the spliced, unspliced and ambiguous thirds of alevin-fry's USA mode, as Cell Ranger counts introns."""
+    genes = var.index[: counts.shape[1] // 3]
+    if counts.shape[1] != 3 * len(var) and list(var.index) != [*genes, *(genes + "-U"), *(genes + "-A")]:
+        return counts, var
+    shape = counts.shape[0], len(genes)
+    return sparse.coo_matrix((counts.data, (counts.row, counts.col % len(genes))), shape), var[: len(genes)].copy()
+
+
+def _add_symbols(var: pd.DataFrame, gene_list: Path) -> None:
+    """Add the symbols that kallisto|bustools and simpleaf keep in a file of their own."""
+    in_order = gene_list.with_name(gene_list.name.replace(".genes.txt", ".genes.names.txt"))
+    by_identifier = gene_list.absolute().parent.parent / "gene_id_to_name.tsv"
+    if in_order != gene_list and in_order.is_file():
+        var["symbol"] = _read_list(in_order, []).index
+    elif "quants_mat" in gene_list.name and by_identifier.is_file():
+        var["symbol"] = var.index.map(_read_list(by_identifier, ["symbol"])["symbol"].to_dict())
 
 
 def _join_genomes(parts: dict[str, AnnData], genome: str | None) -> AnnData:

@@ -1,11 +1,12 @@
-"""Turn the text of a row of counts into numbers, without guessing at decimal and thousands marks."""
+"""Turn the text of counts into numbers, without guessing at decimal and thousands marks."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from scvi_graph.io._grid import Row
+from scvi_graph.io._grid import Grid, Row
 
 _NUMBER = re.compile(r"[-+]?[\d.,][\d.,\s]*(e[-+]?\d+)?", re.IGNORECASE)
 _NOT_A_VALUE = re.compile(r"|n/?a|nan|null|none|-?inf(inity)?|-|#.*", re.IGNORECASE)
@@ -19,37 +20,44 @@ def is_text(field: str) -> bool:
 
 
 class NumberParser:
-    """Parse the `columns` of one table, row by row. `doubt` is set while every point could as well mark thousands."""
+    """Parse the `columns` of one table. `doubt` is set while every point could as well mark thousands."""
 
-    def __init__(self, header: Row, columns: list[int], decimal: str | None):
-        self._names, self._columns, self._decimal = header.fields, columns, decimal
+    def __init__(self, grid: Grid, columns: list[int], decimal: str | None):
+        self._grid, self._columns, self._decimal = grid, columns, decimal
         self._point_is_decimal = decimal is not None
         self.doubt: str | None = None
 
-    def parse(self, row: Row) -> tuple[np.ndarray, np.ndarray]:
-        """Give the non-zero counts of a row, and their columns."""
-        fields = row.fields
-        columns = [column for column in self._columns if fields[column] != "0"]  # Most are, and need no parsing.
-        texts = [fields[column] for column in columns]
-        if self._decimal is not None:
-            texts = [_THOUSANDS_MARK[self._decimal].sub("", text) for text in texts]
-        if self._decimal == "comma":
-            texts = [text.translate(str.maketrans(",.", ".,")) for text in texts]
+    def parse(self, rows: Sequence[Row]) -> np.ndarray:
+        """Give the counts of some rows."""
         try:
-            values = np.fromiter(map(float, texts), np.float32, len(texts))
+            return self._grid.parse(rows, self._columns, np.uint32).astype(np.float32)
         except ValueError:
-            values = pd.to_numeric(texts, errors="coerce")
-        if not (valid := np.isfinite(values) & (values >= 0)).all():
-            raise ValueError(self._explain(row, columns[valid.argmin()]))
-        if not self._point_is_decimal and "." in "".join(texts):
-            pointed = [column for column in columns if "." in fields[column]]
-            self._point_is_decimal = not all(COULD_BE_THOUSANDS.fullmatch(fields[at].strip()) for at in pointed)
-            self.doubt = None if self._point_is_decimal else self.doubt or self._explain(row, pointed[0])
-        return values[values != 0], np.fromiter(columns, np.int32, len(columns))[values != 0]
+            return self._parse_with_marks(rows)
 
-    def _explain(self, row: Row, column: int) -> str:
-        text = row.fields[column].strip()
-        place = f"line {row.line} has {text[:40]!r} under {self._names[column]!r}"
+    def _parse_with_marks(self, rows: Sequence[Row]) -> np.ndarray:
+        """Parse what is not all plain whole numbers. Few texts differ, so each is looked at once."""
+        fields = self._grid.parse(rows, self._columns)
+        codes, distinct = pd.factorize(fields.ravel())
+        texts = pd.Series(distinct, dtype=object).str.strip()
+        if self._decimal is not None:
+            texts = texts.str.replace(_THOUSANDS_MARK[self._decimal], "", regex=True)
+        if self._decimal == "comma":
+            texts = texts.str.translate(str.maketrans(",.", ".,"))
+        values = pd.to_numeric(texts, errors="coerce").to_numpy(np.float32)
+
+        def explain_first(is_odd: np.ndarray) -> str:
+            row, column = divmod(is_odd[codes].argmax(), len(self._columns))
+            return self._explain(rows[row].line, self._columns[column], fields[row, column].strip())
+
+        if not (is_count := np.isfinite(values) & (values >= 0)).all():
+            raise ValueError(explain_first(~is_count))
+        if not self._point_is_decimal and (has_point := texts.str.contains(".", regex=False).to_numpy()).any():
+            self._point_is_decimal = not all(map(COULD_BE_THOUSANDS.fullmatch, texts[has_point]))
+            self.doubt = None if self._point_is_decimal else self.doubt or explain_first(has_point)
+        return values[codes].reshape(fields.shape)
+
+    def _explain(self, line: int, column: int, text: str) -> str:
+        place = f"line {line} has {text[:40]!r} under {self._grid.headings[column]!r}"
         if text.startswith("-") and _NUMBER.fullmatch(text):
             return f"{place}. Counts are never negative: pass raw counts, not scaled values or annotations."
         if _NUMBER.fullmatch(text):

@@ -1,7 +1,6 @@
 """From paths to one AnnData of checked counts."""
 
 import logging
-import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -15,21 +14,20 @@ from scipy import sparse
 
 from scvi_graph.data import GeneNames, get_counts
 from scvi_graph.io._columns import add_metadata, listed, rename_unstorable_columns, set_column
-from scvi_graph.io._features import HASHTAGS, PROTEINS
-from scvi_graph.io._formats import SUFFIX, naming_errors, read_file
+from scvi_graph.io._features import HASHTAGS, PROTEINS, separate_unnamed_hashtags
+from scvi_graph.io._formats import naming_errors, read_file
+from scvi_graph.io._inputs import find_inputs, name_inputs
 
 logger = logging.getLogger(__name__)
 
 INPUT_KEY, INPUT_NUMBER_KEY = "input", "input_number"
 
-# Cell Ranger gives every sample's files the same names.
-_GENERIC_NAME = re.compile(r"(^|[_.-])(outs|matrix|(sample_)?(filtered|raw)_(feature|gene)_bc_matri(x|ces)(_h5)?)$")
 _FEWEST_RAW_DROPLETS = 20_000
 _MOST_COUNTS_IN_EMPTY_DROPLET = 10
 
 
 def read(
-    path: str | PathLike[str] | Sequence[str | PathLike[str]],
+    path: str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame,
     *more_paths: str | PathLike[str],
     layer: str | None = None,
     use_raw: bool = False,
@@ -47,9 +45,10 @@ def read(
     Parameters
     ----------
     path, more_paths
-        Files or matrix folders, or a list of them. Several are stacked in order, with the genes that all of them
-        have. `obs["input"]` then names each cell's input, and `obs["input_number"]` numbers it: use that as the
-        batch of a model, so that your files' names are not saved in it.
+        Files or folders, a list of them, or a sheet from :func:`~scvi_graph.io.read_sample_sheet`. A folder may hold
+        several samples. Several are stacked in order, with the genes that all of them have. `obs["input"]` then names
+        each cell's input, and `obs["input_number"]` numbers it: use that as the batch of a model, so that your files'
+        names are not saved in it.
     layer, use_raw
         The layer that holds the counts, or that they are in `raw`.
     modality, genome
@@ -65,7 +64,12 @@ def read(
     """
     if genes_in not in (None, "rows", "columns") or decimal not in (None, "point", "comma"):
         raise ValueError("`genes_in` can be 'rows' or 'columns', and `decimal` can be 'point' or 'comma'.")
-    paths = [Path(one) for one in (*([path] if isinstance(path, str | PathLike) else path), *more_paths)]
+    if not isinstance(path, pd.DataFrame):
+        path = pd.DataFrame({"path": [*([path] if isinstance(path, str | PathLike) else path), *more_paths]})
+    elif more_paths or "path" not in path:
+        raise ValueError("A sample sheet lists all inputs, in its column 'path'.")
+    found = [find_inputs([Path(one)]) for one in path["path"]]
+    paths = [file for files in found for file in files]
     parts, keys = {}, (batch_key, label_key)
     for name, file in zip(name_inputs(paths), paths, strict=True):
         with naming_errors(file):
@@ -73,11 +77,15 @@ def read(
             parts[name] = _keep_cells(part, layer, min_counts, file)
         logger.debug(f"Read {parts[name].n_obs:,} cells x {part.n_vars:,} genes from {file}.")
     adata = _stack(parts, layer) if len(parts) > 1 else parts[name]
+    separate_unnamed_hashtags(adata, layer)
+    sizes = [part.n_obs for part in parts.values()]
+    for heading, column in path.drop(columns="path").items():
+        set_column(adata.obs, heading, column.repeat(list(map(len, found))).repeat(sizes))
     if metadata is not None:
         with naming_errors(Path(metadata)):
             add_metadata(adata.obs, Path(metadata))
     if len(parts) > 1 or (batch_key == INPUT_KEY and INPUT_KEY not in adata.obs):
-        origins = pd.Categorical(list(parts), list(parts)).repeat([part.n_obs for part in parts.values()])
+        origins = pd.Categorical(list(parts), list(parts)).repeat(sizes)
         set_column(adata.obs, INPUT_KEY, origins)
     if len(parts) > 1 or batch_key == INPUT_KEY:
         set_column(adata.obs, INPUT_NUMBER_KEY, pd.factorize(adata.obs[INPUT_KEY])[0] + 1)
@@ -85,23 +93,6 @@ def read(
         rename_unstorable_columns(frame)
     _check_keys(adata.obs, batch_key, label_key)
     return adata
-
-
-def name_inputs(paths: Sequence[Path]) -> list[str]:
-    """Name each input by the shortest end of its path that tells it from the others."""
-    if len({path.resolve() for path in paths}) < max(len(paths), 1):
-        raise ValueError("The same input is given twice." if paths else "The list of inputs is empty.")
-    steps = [_telling_steps(path.absolute()) for path in paths]
-    for depth in range(1, max(map(len, steps)) + 1):
-        names = ["/".join(path[-depth:]) for path in steps]
-        if len(set(names)) == len(names):
-            return names
-    return [str(path) for path in paths]
-
-
-def _telling_steps(path: Path) -> list[str]:
-    steps = (_GENERIC_NAME.sub("", step) for step in (*path.parent.parts[1:], SUFFIX.sub("", path.name)))
-    return [step for step in steps if step] or [path.name]
 
 
 def _keep_cells(adata: AnnData, layer: str | None, min_counts: float | None, path: Path) -> AnnData:
