@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_digits, make_blobs
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import KNeighborsClassifier
 
 from scvi_graph import pl
+from scvi_graph.pl._layout import fuzzy_graph
 
 
 def test_sampled_and_placed_cells_stay_with_their_kind():
@@ -39,3 +40,14 @@ def test_bad_input_is_named():
         pl.layout([[0, np.nan]])
     with pytest.raises(ValueError, match="1 labels for 2 cells"):
         pl.layout(np.eye(2), ["a"])
+
+
+@pytest.mark.slow
+def test_the_graph_and_the_quality_are_those_of_umap_learn():
+    import umap
+
+    digits = load_digits().data[:1000].astype(np.float32)
+    digits += np.random.default_rng(0).normal(0, 0.01, digits.shape)  # No ties among the neighbours.
+    peer = umap.UMAP(min_dist=0.5, random_state=0, n_jobs=1).fit(digits)
+    assert abs(fuzzy_graph(digits) - peer.graph_).max() < 0.01
+    assert trustworthiness(digits, pl.layout(digits)) > trustworthiness(digits, peer.embedding_) - 0.01

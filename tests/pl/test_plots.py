@@ -109,6 +109,17 @@ def test_tree_names_its_leaves_in_order(summary):
     assert "<script> (6)" in drawn_text(pl.cluster_tree(np.empty((0, 4)), summary[:1]))
 
 
+def test_each_splits_evidence_stands_between_its_sides():
+    tree = np.array([[0, 2, 1.0, 2], [1, 3, 2.0, 3]])
+    summary = pd.DataFrame({"n_cells": [5, 6, 7]}, index=list("abc"))
+    splits = pd.DataFrame({"left": [("c",), ("b",)], "right": [("a",), ("a", "c")], "accuracy": [0.9, np.nan]})
+    splits = splits.assign(left_genes=[("C1",), ("B1", "B2")], right_genes=[("A1",), ()])
+    ax = pl.cluster_tree(tree, summary, splits).axes[0]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b (6)", "a (5)", "c (7)"]
+    evidence = {label.get_position()[1]: label.get_text() for label in ax.child_axes[0].get_yticklabels()}
+    assert evidence == {0.5: "↑ B1, B2", 1.5: "90%  ↑ A1  ↓ C1"}
+
+
 def test_stability_marks_doubtful_clusters(summary):
     ax = pl.stability(summary).axes[0]
     assert [bar.get_width() for bar in ax.patches] == pytest.approx(summary["stability"].tolist())

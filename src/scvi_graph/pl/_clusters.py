@@ -10,11 +10,14 @@ from scipy.cluster import hierarchy
 from scvi_graph.pl._canvas import INK, get_axes, get_row_axes, literal, literals, palette
 from scvi_graph.tl._docs import with_shared_parameters
 
+_GENES_SHOWN = 3
 _WARNINGS = {"follows_batch": "follows batch", "follows_depth": "follows depth"}
 
 
 @with_shared_parameters
-def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = None) -> Figure:
+def cluster_tree(
+    tree: np.ndarray, summary: pd.DataFrame, splits: pd.DataFrame | None = None, *, ax: Axes | None = None
+) -> Figure:
     """Draw the tree that joins the clusters, most alike first.
 
     Parameters
@@ -23,10 +26,15 @@ def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = N
         `model.cluster_tree()`.
     summary
         `model.cluster_summary()`, which names the leaves and gives their sizes.
+    splits
+        `model.cluster_tree(as_table=True)`, to write each split's evidence between its two sides: how well held-out
+        cells are told apart, and the genes that are higher above (↑) and below (↓).
     """
     if len(tree) != len(summary) - 1:
         raise ValueError(f"The tree joins {len(tree) + 1} clusters, but the summary lists {len(summary)}.")
-    figure, ax = get_row_axes(ax, summary.index, width=4.5)
+    if splits is not None and len(splits) != len(tree):
+        raise ValueError(f"The tree has {len(tree)} splits, but the table lists {len(splits)}.")
+    figure, ax = get_row_axes(ax, summary.index, width=4.5 if splits is None else 8.5)
     leaves = [0]
     if len(tree):
         drawing = hierarchy.dendrogram(tree, no_plot=True)
@@ -40,7 +48,28 @@ def cluster_tree(tree: np.ndarray, summary: pd.DataFrame, *, ax: Axes | None = N
     names = [f"{literal(name)} ({size:,})" for name, size in summary["n_cells"].iloc[leaves].items()]
     ax.set_yticks(rows, names)
     ax.set(xlabel="separation at which clusters join", ylabel="cluster (cells)")
+    if splits is not None and len(splits):
+        _add_evidence(ax, tree, splits, dict(zip(summary.index[leaves], rows, strict=True)))
     return figure
+
+
+def _add_evidence(ax: Axes, tree: np.ndarray, splits: pd.DataFrame, rows: dict[str, int]) -> None:
+    """Each split parts one pair of adjacent rows, so its text has a line to itself however large the tree is."""
+    gaps, texts = [], []
+    for split in splits.itertuples():
+        sides = [(split.left, split.left_genes), (split.right, split.right_genes)]
+        (upper, upper_genes), (_, lower_genes) = sorted(sides, key=lambda side: rows[side[0][0]])
+        gaps.append(max(rows[name] for name in upper) + 0.5)
+        words = [] if pd.isna(split.accuracy) else [f"{split.accuracy:.0%}"]
+        for arrow, genes in (("↑", upper_genes), ("↓", lower_genes)):
+            words += [f"{arrow} {', '.join(literals(genes[:_GENES_SHOWN]))}"] if genes else []
+        texts.append("  ".join(words))
+    ax.set_xlim(ax.get_xlim())
+    ax.hlines(gaps, tree[:, 2], ax.get_xlim()[1], color="0.75", linestyle=":", linewidth=0.8)
+    margin = ax.secondary_yaxis("right")
+    margin.set_yticks(gaps, texts, fontsize="small")
+    margin.tick_params(length=0)
+    margin.spines["right"].set_visible(False)
 
 
 @with_shared_parameters
