@@ -2,8 +2,8 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-
 from scvi_graph.clustering._groups import Groups
+
 from scvi_graph.clustering._merging import merge
 from scvi_graph.utils.kmeans import kmeans
 

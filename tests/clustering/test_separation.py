@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-
 from scvi_graph.clustering._groups import Groups
 from scvi_graph.clustering._separation import MergeScorer, clearance, moments_of
+
 from scvi_graph.utils.arrays import group_means
 
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import sparse
 from scipy.linalg import fractional_matrix_power
 from scipy.spatial.distance import cdist
+from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
 
 from scvi_graph.preprocessing import _focus
-from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
 
 GROUPS = np.repeat(np.arange(3), [50, 40, 30])
 POINTS = (np.eye(3)[GROUPS] + np.random.default_rng(0).normal(0, 0.1, (120, 3))).astype(np.float32)

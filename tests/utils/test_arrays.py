@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from scvi_graph.utils.arrays import group_means, group_rows, sample_of, unit_rows
-from scvi_graph.utils.parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_pieces, slices
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=30))
@@ -33,5 +33,5 @@ def test_a_sample_is_sorted_and_distinct(n_rows, limit):
 
 @given(st.integers(0, 100), st.integers(1, 30))
 def test_chunked_work_comes_back_whole_and_in_order(n_rows, size):
-    chunks = map_slices(lambda rows: range(n_rows)[rows], slices(n_rows, size), "")
+    chunks = map_pieces(lambda rows: range(n_rows)[rows], slices(n_rows, size), "")
     assert [row for chunk in chunks for row in chunk] == list(range(n_rows))

@@ -1,7 +1,8 @@
-"""The first partition, the number of clusters, and their stability."""
+"""The tree of clusters, its levels, and checks of the clusters."""
 
 from scvi_graph.clustering._diagnostics import batch_makeup, follows_depth, nearest_clusters
-from scvi_graph.clustering._groups import ClusteringData, joint_counts
-from scvi_graph.clustering._hierarchy import Hierarchy
-from scvi_graph.clustering._partition import MAX_LEAVES, partition
+from scvi_graph.clustering._growth import Groups, grow_tree
+from scvi_graph.clustering._hierarchy import LEVELS, SUBTYPE, TYPE, Hierarchy
+from scvi_graph.clustering._partition import Partition, exactly, most_leaves, partition
 from scvi_graph.clustering._stability import stability
+from scvi_graph.clustering._tree import ClusteringData

@@ -65,14 +65,7 @@ class CategoryField(fields.CategoricalObsField):
         """Give each cell's value as text. Without a column, all cells have one."""
         if self.column is None:
             return pd.Categorical.from_codes(np.zeros(data.n_obs, dtype=int), ["0"])
-        obs, key = _modality(data, self.mod_key).obs, self.column
-        if not isinstance(key, str) or key not in obs:
-            raise ValueError(f"{key!r} is not a column of obs, which has {list(obs)}.")
-        if n_missing := int(obs[key].isna().sum()):
-            raise ValueError(
-                f"obs[{key!r}] is missing for {n_missing:,} cells. Fill in their labels, or drop those cells."
-            )
-        codes, values = pd.factorize(obs[key])
+        codes, values = pd.factorize(_column(data, self.mod_key, self.column))
         merged, names = pd.factorize(np.array([str(value) for value in values], dtype=object))  # 1 and "1" are one.
         return pd.Categorical.from_codes(merged[codes], names)
 
@@ -123,6 +116,14 @@ def known_genes(registry: Mapping[str, Any]) -> GeneNames:
     return GeneNames.from_lists(known_names(registry), state.get("ids"), state.get("symbols"))
 
 
+def numbers(data: Any, modality: str | None, key: str) -> np.ndarray:
+    """Give a continuous covariate."""
+    column = _column(data, modality, key)
+    if not pd.api.types.is_numeric_dtype(column) or not np.isfinite(values := column.to_numpy(np.float32)).all():
+        raise ValueError(f"obs[{key!r}] must hold finite numbers. Pass labels as `categorical_covariate_keys`.")
+    return values
+
+
 def matrix_of(adata: AnnData, layer: str | None) -> Any:
     """Give `X` or a layer, or `None` if it is not there."""
     return adata.X if layer is None else adata.layers.get(layer)
@@ -134,6 +135,15 @@ def is_whole(matrix: Any) -> bool:
         return False
     head = matrix[:_CELLS_INSPECTED]
     return not (np.asarray(head.data if sparse.issparse(head) else head) % 1).any()
+
+
+def _column(data: Any, modality: str | None, key: Any) -> pd.Series:
+    obs = _modality(data, modality).obs
+    if not isinstance(key, str) or key not in obs:
+        raise ValueError(f"{key!r} is not a column of obs, which has {list(obs)}.")
+    if n_missing := int(obs[key].isna().sum()):
+        raise ValueError(f"obs[{key!r}] is missing for {n_missing:,} cells. Fill in their values, or drop those cells.")
+    return obs[key]
 
 
 def _modality(data: Any, name: str | None) -> Any:

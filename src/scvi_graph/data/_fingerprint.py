@@ -32,9 +32,8 @@ class Fingerprint:
 
     def matches(self, manager: CellManager) -> bool:
         """Tell whether these are still the same cells in the same order, be their counts raw or normalised."""
-        if not (
-            manager.rna.var_names.equals(self._genes) and np.array_equal(manager.covariates(), self._cells.covariates)
-        ):
+        covariates = (manager.covariates(), self._cells.covariates), (manager.continuous(), self._cells.continuous)
+        if not (manager.rna.var_names.equals(self._genes) and all(np.array_equal(*pair) for pair in covariates)):
             return False
         matrices, changed = _matrices(manager), self._changed(manager)
         if any(is_whole(matrix) for matrix, is_changed in zip(matrices, changed, strict=True) if is_changed):

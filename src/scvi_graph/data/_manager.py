@@ -11,7 +11,7 @@ from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 
 from scvi_graph.data._counts import get_counts
-from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names
+from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names, numbers
 from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import gene_columns, list_some, match_names
 from scvi_graph.preprocessing import Cells, Counts
@@ -44,6 +44,7 @@ class CellManager(AnnDataManager):
         self.categories = [CategoryField(REGISTRY_KEYS.BATCH_KEY, arguments["batch_key"], where.get("batch_key"))]
         for number, key in enumerate(arguments["categorical_covariate_keys"] or (), 1):
             self.categories.append(CategoryField(f"covariate_{number}", key, where.get("categorical_covariate_keys")))
+        self._continuous = arguments["continuous_covariate_keys"] or [], where.get("continuous_covariate_keys")
         method = {key: setup[key] for key in ("model_name", "setup_method_name", "setup_args")}
         super().__init__([*self.counts, *self.categories], method, AnnDataManagerValidationCheck(False, False))
         self.register_fields(data, known, **transfer_options)
@@ -67,6 +68,13 @@ class CellManager(AnnDataManager):
         """Give cells x covariates in the engine's codes."""
         return np.hstack([self._codes(field)[self.get_from_registry(field.registry_key)] for field in self.categories])
 
+    def continuous(self) -> np.ndarray:
+        """Give cells x continuous covariates."""
+        keys, modality = self._continuous
+        return np.column_stack(
+            [np.empty((self.adata.n_obs, 0)), *(numbers(self.adata, modality, key) for key in keys)]
+        ).astype(np.float32)
+
     def batch_codes(self, batches: Any) -> list[int]:
         """Give the engine's codes of one batch or several."""
         field, names = self.categories[0], list(map(str, np.atleast_1d(np.asarray(batches, dtype=object))))
@@ -87,7 +95,7 @@ class CellManager(AnnDataManager):
             if missing := [name for name, column in zip(names, found, strict=True) if column < 0]:
                 raise ValueError(f"The model needs all of its proteins, but these are missing: {list_some(missing)}.")
             proteins = get_counts(part, layer).take(None, found).copy()
-        return Cells(self.gene_counts(), columns, self.covariates(), self.n_categories, proteins)
+        return Cells(self.gene_counts(), columns, self.covariates(), self.n_categories, self.continuous(), proteins)
 
     def report_small_categories(self) -> None:
         """Name the batches that are left uncorrected."""
@@ -128,6 +136,7 @@ def check_and_register(data: Data, setup: dict[str, Any], **options: Any) -> Ann
     check_limit(manager.rna.n_vars, MAX_GENES, "genes", "Cells must be the rows.")
     if manager.rna.is_view and manager.rna.isbacked:
         raise ValueError("A view of a backed file cannot be set up. Call `.to_memory()` on it, or use the whole file.")
+    manager.continuous()
     counts = [get_counts(*field.locate(data)) for field in manager.counts]
     if counts[0].is_fractional:
         notice("Some counts are fractional. They are used as they are; make sure that they are not normalised.")

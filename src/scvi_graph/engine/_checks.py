@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scvi_graph.preprocessing import Cells
+from scvi_graph.preprocessing import FEWEST_PCS, Cells
 from scvi_graph.settings import Settings
 from scvi_graph.train import MAX_TRAINING_ENTRIES
 from scvi_graph.utils.arrays import notice
@@ -43,8 +43,8 @@ def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> Non
 def report_clipping(n_cells: int, n_genes: int, settings: Settings) -> None:
     """Say which sizes the data are too small for."""
     clipped = []
-    if (rank := min(n_cells - 1, n_genes)) < settings.n_pcs:
-        clipped.append(f"{rank} principal components instead of {settings.n_pcs}")
+    if (rank := min(n_cells - 1, n_genes)) < (n_pcs := settings.n_pcs or FEWEST_PCS):
+        clipped.append(f"{rank} principal components instead of {n_pcs}")
     if n_cells < settings.n_neighbors:
         clipped.append(f"{n_cells} neighbours instead of {settings.n_neighbors}")
     if clipped:

@@ -2,13 +2,15 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from scvi_graph import train
-from scvi_graph.clustering import MAX_LEAVES, ClusteringData, Hierarchy, joint_counts, stability
+from scvi_graph.clustering import ClusteringData, Groups, Hierarchy, grow_tree, most_leaves, partition
 from scvi_graph.engine._checks import (
     check_enough_cells,
     check_graph_memory,
@@ -19,7 +21,7 @@ from scvi_graph.engine._checks import (
 from scvi_graph.engine._novelty import NoveltyDetector
 from scvi_graph.graph import GraphData, Landmarks
 from scvi_graph.module import MODULES, GraphModule, Sizes
-from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected
+from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected, Sample
 from scvi_graph.settings import (
     ClusteringSettings,
     GraphSettings,
@@ -28,12 +30,13 @@ from scvi_graph.settings import (
     Settings,
     TrainingSettings,
 )
-from scvi_graph.utils.arrays import notice, sample_of
+from scvi_graph.utils.arrays import consecutive, notice, scale_rows
 from scvi_graph.utils.kmeans import nearest
 from scvi_graph.utils.limits import MAX_MODELLED_GENES, check_limit
 
 _QUERY_SETTINGS = {"pretrain_steps": 100, "finetune_steps": 0, "lr": 5e-3, "lr_schedule": "cycle", "weight_decay": 0}
-_STABILITY_SAMPLE = 20_000
+_NARROWEST, _WIDEST, _GROUPS_PER_DIMENSION = 16, 48, 4
+_PROTEIN_DEPTH = 2.0  # times the genes'
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,9 @@ class Engine:
     ) -> Self:
         """Make an untrained engine for data whose `shape` is their numbers of genes, proteins and categories."""
         n_genes = min(settings.n_genes, shape[0]) if genes is None else len(genes)
-        sizes = _sizes(settings, n_genes, *shape[1:], n_clusters)
+        check_limit(n_genes, MAX_MODELLED_GENES, "modelled genes", "A few thousand are enough.")
+        # The widths that follow the tree are not known yet, and `fit` builds the networks anew.
+        sizes = Sizes(1, settings.n_latent or _NARROWEST, n_genes, *shape[1:], most_leaves(1, n_clusters))
         return cls(method, settings, build_module(method, sizes, settings, seed), n_clusters, genes)
 
     @property
@@ -121,11 +126,16 @@ class Engine:
         check_enough_cells(np.count_nonzero(cells.counts.totals), self.n_clusters)
         check_training_memory(cells, self.module.sizes.n_genes, settings)
 
-        # Pick genes, find components, correct batches, and link the cells into a graph.
+        # Grow the tree on a sample of the cells.
+        sample = Sample.draw(cells, self.genes, rng)
+        check_enough_cells(len(cells) if len(sample) else 0, self.n_clusters)
+        groups = grow_tree(sample, settings.batch_correction != "none", rng)
+
+        # Pick genes and components that hold its groups, correct batches, and link all cells into a graph.
         if self.state is None:
             report_clipping(len(cells), self.module.sizes.n_genes, settings)
-            preprocessor = Preprocessor.fit(cells, settings.group(PreprocessingSettings), self.genes, rng, device)
-            preprocessor, projected = preprocessor.adapt(cells, rng, device)
+            stage, has_genes = settings.group(PreprocessingSettings), self.genes is not None
+            preprocessor, projected = Preprocessor.fit(cells, sample, groups.labels, stage, has_genes, rng, device)
         else:
             preprocessor, projected = self.state.preprocessor, self.state.preprocessor.transform(cells, device)
         check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
@@ -133,20 +143,30 @@ class Engine:
 
         # Choose the training cells, and size the networks.
         split = options.split(graph.is_empty, rng)
-        check_enough_cells(len(split[0]), self.n_clusters)
-        data = self._data_module(cells, preprocessor, graph, split, options, rng, seed)
-        module = deepcopy(self.module).cpu() if self.state else self._first_module(preprocessor, data)
+        clustered, n_groups = np.flatnonzero(np.isin(sample.rows, split[0])), int(groups.labels.max()) + 1
+        check_enough_cells(len(split[0]) if len(clustered) else 0, self.n_clusters)
+        data = self._data_module(
+            cells, preprocessor, graph, split, sample.rows[clustered], n_groups, options, rng, seed
+        )
+        module = self._starting_module(preprocessor, data, n_groups)
 
-        # Pretrain, partition the cells, and self-train.
-        plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), self.n_clusters)
+        # Pretrain, arrange the groups in a hierarchy, and self-train on its subtypes.
+        described = _clustering_data(sample, groups, clustered, data)
+        del sample, projected
+        find = partial(partition, data=described, method=settings.partition, n_clusters=self.n_clusters, seed=seed)
+        plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), find)
         trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
         if plan.state.clusters is None:
             raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
 
         # Give every cell to a cluster, and learn what the training cells look like.
-        hierarchy = train.settle_head(module, embedding.latent, graph.is_empty, plan.state.clusters.hierarchy, rng)
+        hierarchy = plan.state.clusters.hierarchy
+        hierarchy = train.settle_head(module, embedding.latent, graph.is_empty, hierarchy, self.n_clusters)
         detector = NoveltyDetector.fit(cells, graph, data.training_set, preprocessor, rng)
-        engine = replace(self, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, detector))
+        settings = replace(settings, n_pcs=preprocessor.components.shape[1], n_latent=module.sizes.n_latent)
+        engine = replace(
+            self, settings=settings, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, detector)
+        )
         return FitResult(engine, embedding, split, plan.state, trainer)
 
     def embed(self, cells: Cells, projected: Projected | None = None) -> Embedding:
@@ -162,9 +182,8 @@ class Engine:
         with train.quietly():
             return train.embed(self.module, graph, pretrained)
 
-    def assign(self, latent: np.ndarray, leaf_clusters: np.ndarray | None = None) -> np.ndarray:
-        """Give each cell's cluster, at the chosen level or under another grouping of the leaves."""
-        leaf_clusters = self.fitted.hierarchy.cut() if leaf_clusters is None else leaf_clusters
+    def assign(self, latent: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarray:
+        """Give each cell's cluster under a grouping of the leaves: the argmax of the cluster head."""
         return leaf_clusters[nearest(latent, self.module.head.leaf_centres())]
 
     def adapt(self, cells: Cells, seed: int) -> tuple[QueryEngine, Embedding]:
@@ -172,12 +191,7 @@ class Engine:
         fitted, device = self.fitted, self.module.device
         check_graph_memory(len(cells))
         preprocessor, projected = fitted.preprocessor.adapt(cells, np.random.default_rng(seed), device)
-        sizes = replace(self.module.sizes, n_categories=cells.n_categories)
-        module = build_module(self.method, sizes, self.settings, seed)
-        weights = module.state_dict()
-        for name, value in self.module.state_dict().items():
-            weights[name][tuple(map(slice, value.shape))] = value  # The tables of offsets have grown at their ends.
-        module.load_state_dict(weights)
+        module = self._grown(replace(self.module.sizes, n_categories=cells.n_categories), seed)
         settings, state = self.settings.updated(_QUERY_SETTINGS), replace(fitted, preprocessor=preprocessor)
         engine = QueryEngine(
             self.method,
@@ -206,15 +220,9 @@ class Engine:
         is_new = (cells.covariates >= self.n_reference_categories).any(axis=1)
         return self.fitted.detector.score(cells, graph, self.fitted.preprocessor, is_new)
 
-    def stability(self, cells: Cells, graph: GraphData, labels: np.ndarray) -> np.ndarray:
-        """Give each cluster's stability, from the embedding that self-training has not yet shaped after them."""
-        rng, fitted = np.random.default_rng(0), self.fitted
-        rows = sample_of(np.flatnonzero(~graph.is_empty), _STABILITY_SAMPLE, rng)
-        proteins = None if cells.proteins is None else cells.proteins[rows]
-        counts = joint_counts(cells.take(rows, fitted.preprocessor.genes), proteins)
-        data = ClusteringData(counts, graph.points[rows], graph.covariates[rows, 0])
-        latent, n_clusters = self.encode(graph, pretrained=True)[rows], fitted.hierarchy.n_clusters
-        return stability(latent, data, self.settings.partition, labels[rows], n_clusters, rng, self.n_clusters is None)
+    def with_hierarchy(self, hierarchy: Hierarchy) -> Self:
+        """Give an engine whose levels lie elsewhere in the same tree."""
+        return replace(self, state=replace(self.fitted, hierarchy=hierarchy))
 
     def _link(
         self,
@@ -235,25 +243,47 @@ class Engine:
         preprocessor: Preprocessor,
         graph: GraphData,
         split: list[np.ndarray],
+        clustered: np.ndarray,
+        n_groups: int,
         options: train.TrainingOptions,
         rng: np.random.Generator,
         seed: int,
     ) -> train.GraphDataModule:
         settings, n_cells, n_ranks = self.settings, len(split[0]), options.devices.n_ranks
-        schedule = train.Schedule.plan(settings.group(TrainingSettings), n_cells, n_ranks, options.max_epochs)
+        schedule = train.Schedule.plan(settings.group(TrainingSettings), n_cells, n_groups, n_ranks, options.max_epochs)
         n_visited = schedule.pretrain_steps * schedule.batch_size * n_ranks
-        training_set = train.TrainingSet.draw(cells, graph, preprocessor, settings.likelihood, split, n_visited, rng)
+        training_set = train.TrainingSet.draw(
+            cells, graph, preprocessor, settings.likelihood, split, clustered, n_visited, rng
+        )
         return train.GraphDataModule(graph, training_set, schedule, seed)
 
-    def _first_module(self, preprocessor: Preprocessor, data: train.GraphDataModule) -> GraphModule:
-        """Give the networks that a first fit starts from, built anew if the data call for other sizes."""
-        old, cells = self.module.sizes, data.training_set
-        sizes = _sizes(self.settings, len(preprocessor.genes), old.n_proteins, old.n_categories, self.n_clusters)
-        module = deepcopy(self.module) if sizes == old else build_module(self.method, sizes, self.settings, data.seed)
+    def _starting_module(self, preprocessor: Preprocessor, data: train.GraphDataModule, n_groups: int) -> GraphModule:
+        """Give networks that are wide enough for the tree: new ones at the first fit, and else the trained ones."""
+        settings, cells = self.settings, data.training_set
+        sizes = replace(
+            self.module.sizes, max_leaves=max(most_leaves(n_groups, self.n_clusters), self.module.sizes.max_leaves)
+        )
+        if self.state is not None:
+            return self._grown(sizes, data.seed)
+        n_components = preprocessor.components.shape[1] + N_PROTEIN_PCS * bool(sizes.n_proteins)
+        n_latent = settings.n_latent or int(np.clip(n_groups // _GROUPS_PER_DIMENSION, _NARROWEST, _WIDEST))
+        sizes = replace(
+            sizes, n_input=sizes.n_genes if settings.encoder_input == "genes" else n_components, n_latent=n_latent
+        )
+        module = build_module(self.method, sizes, settings, data.seed)
         for decoder, modality in ((module.decoder, cells.genes), (module.protein_decoder, cells.proteins)):
             if decoder is not None and modality is not None:
                 decoder.start_at(torch.from_numpy(modality.means))
-        return module.cpu()
+        return module
+
+    def _grown(self, sizes: Sizes, seed: int) -> GraphModule:
+        """Copy the networks, with more room at the ends of their tables of batches or of leaves."""
+        module = build_module(self.method, sizes, self.settings, seed)
+        weights = module.state_dict()
+        for name, value in self.module.state_dict().items():
+            weights[name][tuple(map(slice, value.shape))] = value
+        module.load_state_dict(weights)
+        return module
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -278,7 +308,7 @@ class QueryEngine(Engine):
         graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), rng, device)
         split = options.split(graph.is_empty, rng)
         check_enough_cells(len(split[0]), None)
-        data = self._data_module(cells, preprocessor, graph, split, options, rng, seed)
+        data = self._data_module(cells, preprocessor, graph, split, split[0][:0], 1, options, rng, seed)
         plan = train.QueryTrainingPlan(deepcopy(self.module).cpu(), self.n_frozen)
         trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
         return FitResult(replace(self, module=plan.module), embedding, split, plan.state, trainer)
@@ -291,12 +321,19 @@ def build_module(method: str, sizes: Sizes, settings: Settings, seed: int = 0) -
         return MODULES[method](sizes, settings.group(ModuleSettings)).eval()
 
 
-def _sizes(
-    settings: Settings, n_genes: int, n_proteins: int, n_categories: tuple[int, ...], n_clusters: int | None
-) -> Sizes:
-    check_limit(n_genes, MAX_MODELLED_GENES, "modelled genes", "A few thousand are enough.")
-    n_input = n_genes if settings.encoder_input == "genes" else settings.n_pcs + N_PROTEIN_PCS * bool(n_proteins)
-    return Sizes(n_input, settings.n_latent, n_genes, n_proteins, n_categories, max(MAX_LEAVES, 2 * (n_clusters or 0)))
+def _clustering_data(
+    sample: Sample, groups: Groups, positions: np.ndarray, data: train.GraphDataModule
+) -> ClusteringData:
+    """Collect what is known of the cells at some positions of the sample. Proteins count like a deep set of genes."""
+    cells, totals = data.training_set, sample.totals[positions]
+    counts = genes = cells.counts if len(positions) == len(cells.cells) else cells.counts[cells.clustered]
+    if sample.proteins is not None:
+        proteins = sample.proteins[positions]
+        proteins = scale_rows(proteins, _PROTEIN_DEPTH * totals / np.maximum(proteins.sum(axis=1), 1))
+        counts = sparse.hstack([genes, proteins], format="csr")
+    labels = (consecutive(part[positions]) for part in (sample.batches, groups.labels, groups.kinds))
+    points = data.graph.points[sample.rows[positions]]
+    return ClusteringData(counts, genes.shape[1], totals, sample.depth, points, *labels)
 
 
 def _train(

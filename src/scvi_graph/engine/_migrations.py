@@ -1,6 +1,8 @@
-"""Rewrite the contents of an older `model.pt` into today's format. Each step uses only plain values."""
+"""Rewrite the contents of an older `model.pt` into today's format. Each step uses only plain values and tensors."""
 
 from typing import Any
+
+import torch
 
 FORMAT_VERSION = 2
 
@@ -33,19 +35,25 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
     attributes |= {
         "engine_": engine,
         "preset_": blueprint["preset"],
-        "cluster_names_": state.pop("names") if state else [],
+        "cluster_names_": {"type": {str(number): name for number, name in enumerate(state.pop("names"))}}
+        if state
+        else {},
     }
     if state is not None:
         state["detector"] = state.pop("typicality")
         kept = ("n_genes", "gene_selection", "gene_scaling", "batch_correction", "n_pcs", "gene_weighting", "whitening")
         kept_for_graph = ("n_graph_pcs", "metric", "encoder_input")
         state["preprocessor"]["settings"] = {name: settings[name] for name in kept + kept_for_graph}
+        state["preprocessor"]["depth_weights"] = torch.ones(len(design["gene_names"]))
+        state["preprocessor"]["scaler"] |= {"origin": torch.zeros(0), "slopes": torch.zeros(0, sizes["n_genes"])}
+        _add_levels(state["hierarchy"])
     if blueprint["n_reference_categories"] is not None:
         engine["n_frozen"] = blueprint["n_reference_categories"]
         settings |= {"pretrain_steps": 100, "finetune_steps": 0, "lr": 5e-3, "lr_schedule": "cycle"}
 
     fields, setup = attributes["registry_"]["field_registries"], attributes["registry_"]["setup_args"]
     del fields["extra_categorical_covs"]
+    setup["continuous_covariate_keys"] = None
     for key, names in (("X", design["gene_names"]), ("proteins", design["protein_names"])):
         if names:
             fields[key]["state_registry"] |= {"column_names": names, "n_vars": len(names)}
@@ -56,6 +64,18 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
         is_corrected = [place < len(categories["corrected"]) for place in range(len(names))]
         known = {"original_key": column, "categorical_mapping": names, "is_corrected": is_corrected}
         fields[key] = {"data_registry": {}, "state_registry": known, "summary_stats": {f"n_{key}": len(names)}}
+
+
+def _add_levels(hierarchy: dict[str, Any]) -> None:
+    """Let the one level of format 1 stand for all three. Its splits have no evidence."""
+    n_splits = len(hierarchy["separations"])
+    levels = torch.full((n_splits,), 3)
+    levels[hierarchy["separations"].argsort(descending=True, stable=True)[: hierarchy.pop("n_clusters") - 1]] = 0
+    hierarchy |= {
+        "levels": levels,
+        "accuracies": torch.full((n_splits,), torch.nan),
+        "genes": torch.full((n_splits, 2, 5), -1),
+    }
 
 
 _STEPS = {1: _from_format_1}

@@ -17,7 +17,7 @@ from scvi_graph.preprocessing import Cells, Preprocessor, log_normalise, sparse_
 from scvi_graph.train import TrainingSet
 from scvi_graph.utils.arrays import group_means, sample_of, scale_rows, unit_rows, with_values
 from scvi_graph.utils.kmeans import small_groups
-from scvi_graph.utils.parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_pieces, slices
 
 _MAX_PROFILES, _CELLS_PER_PROFILE = 96, 15
 _PROFILE_SAMPLE = 20_000
@@ -109,7 +109,7 @@ class NoveltyDetector:
         list(cells.counts.map(sketch, "Comparing cells"))
         new = sample_of(np.flatnonzero(is_new & ~graph.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
         calibration = QueryCalibration.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
-        return np.concatenate(list(map_slices(mismatches_of, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
+        return np.concatenate(list(map_pieces(mismatches_of, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
 
     def flags(self, novelty: np.ndarray, batches: np.ndarray) -> np.ndarray:
         """Flag the cells that stand out both from the training cells and from their own batch.

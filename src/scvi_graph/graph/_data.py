@@ -78,7 +78,7 @@ class GraphData:
     ) -> Self:
         """Link the cells to each other and to the landmarks, which are made from these cells if there are none."""
         space = preprocessor.settings
-        points = np.ascontiguousarray(projected.components[:, : preprocessor.n_protein_pcs + space.n_graph_pcs])
+        points = np.ascontiguousarray(projected.components[:, : preprocessor.n_graph_components])
         if space.metric == "cosine":
             points = unit_rows(points)
         inputs: np.ndarray | Scaled
@@ -112,7 +112,7 @@ def _make_landmarks(
     groups = small_groups(points[rows], _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
     n_groups = groups.max() + 1
     if isinstance(inputs, Scaled):
-        features = Scaled(inputs.values[rows], inputs.shifts, inputs.groups[rows]).means(groups, n_groups)
+        features = inputs.means(rows, groups)
     else:
         features = group_means(inputs[rows], groups, n_groups)
     return Landmarks(group_means(points[rows], groups, n_groups), features)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from scvi_graph.utils.arrays import entry_rows, scale_rows, with_values
-from scvi_graph.utils.parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_pieces, slices
 
 _CHUNK_ROWS = 4000
 NEGLIGIBLE_WALK = 1e-4
@@ -49,7 +49,7 @@ def ppmi(neighbors: sparse.csr_array, n_steps: int, continuation: float, max_deg
         kept = sparse.csr_array(kept + scale_rows(home[rows], np.diff(kept.indptr) == 0))
         return scale_rows(kept, 1 / np.maximum.reduceat(kept.data, kept.indptr[:-1]))
 
-    return sparse.vstack(list(map_slices(block, slices(n_nodes, _CHUNK_ROWS), "Weighing edges")), format="csr")
+    return sparse.vstack(list(map_pieces(block, slices(n_nodes, _CHUNK_ROWS), "Weighing edges")), format="csr")
 
 
 def strongest(matrix: sparse.csr_array, n_kept: int) -> sparse.csr_array:
@@ -94,7 +94,7 @@ def proximity(adjacency: sparse.csr_array, order: int) -> sparse.csr_array:
         return total / order
 
     pieces = slices(adjacency.shape[0], _CHUNK_ROWS)
-    return with_values(adjacency, np.concatenate(list(map_slices(block, pieces, "Weighing edges"))))
+    return with_values(adjacency, np.concatenate(list(map_pieces(block, pieces, "Weighing edges"))))
 
 
 def scale_edges(adjacency: sparse.csr_array, scaling: str) -> sparse.csr_array:

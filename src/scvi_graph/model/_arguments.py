@@ -70,24 +70,6 @@ def gene_columns(gene_list: Sequence[str] | None, known: GeneNames, modelled: np
     return np.array([column for columns in found for column in columns], dtype=int)
 
 
-def renamed(present: tuple[str, ...], names: Mapping[Any, str] | pd.Series) -> tuple[str, ...]:
-    """Give the clusters' names, with new ones by number or by present name."""
-    wanted = {str(key): name for key, name in names.items()}
-    if unknown := wanted.keys() - {*map(str, range(len(present))), *present}:
-        raise ValueError(f"There are no clusters {sorted(unknown)}. The clusters are {list(present)}.")
-    if any(pd.isna(name) or not str(name).strip() for name in wanted.values()):
-        raise ValueError("A cluster's name cannot be missing or blank. Leave it out to keep its present name.")
-    # A key that is some cluster's present name means that cluster, not the one with that number.
-    by_number = {key: name for key, name in wanted.items() if key not in present}
-    return tuple(str(wanted.get(old, by_number.get(str(number), old))) for number, old in enumerate(present))
-
-
-def check_level(given: Any, n_leaves: int) -> None:
-    """Refuse a number of clusters that the hierarchy cannot give."""
-    if not is_count(given) or given > n_leaves:
-        raise ValueError(f"This fit has levels of 1 to {n_leaves} clusters, not {given!r}. For more, make a new model.")
-
-
 def check_library_size(given: Any) -> None:
     """Refuse what no cell's counts can sum to."""
     if given != "latent" and not (isinstance(given, Real) and 0 < float(given) < np.inf):

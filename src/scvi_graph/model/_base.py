@@ -29,6 +29,7 @@ from scvi_graph.data import (
 from scvi_graph.engine import Embedding, Engine, Readout, decode, from_saved, to_saved
 from scvi_graph.model import _arguments, _card, _files, _tables
 from scvi_graph.model._arguments import Indices
+from scvi_graph.model._names import ClusterNames, Clusters, Level
 from scvi_graph.module import GraphModule
 from scvi_graph.preprocessing import Cells
 from scvi_graph.settings import Settings, change_settings, choose_settings
@@ -86,7 +87,7 @@ class GraphModel(BaseModelClass):
             self._method, chosen, shape, _arguments.n_clusters(n_clusters, adata.n_obs), positions, _seed()
         )
         self._preset = preset
-        self._cluster_names: tuple[str, ...] = ()
+        self._names = ClusterNames()
         self._own(manager)
         manager.report_small_categories()
         self.init_params_ = self._get_init_params(locals())
@@ -98,6 +99,7 @@ class GraphModel(BaseModelClass):
         layer: str | None = None,
         batch_key: str | None = None,
         categorical_covariate_keys: Sequence[str] | None = None,
+        continuous_covariate_keys: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
         """Check the cells and register them with the model.
@@ -114,10 +116,13 @@ class GraphModel(BaseModelClass):
             Column of `obs` with the batches to correct for.
         categorical_covariate_keys
             Further columns to correct for.
+        continuous_covariate_keys
+            Columns of numbers to correct for, such as cell-cycle scores or the mitochondrial share.
         kwargs
             Passed to scvi-tools' `register_fields`.
         """
         categorical_covariate_keys = _arguments.keys(categorical_covariate_keys)
+        continuous_covariate_keys = _arguments.keys(continuous_covariate_keys)
         cls.register_manager(check_and_register(adata, cls._get_setup_method_args(**locals()), **kwargs))
 
     @classmethod
@@ -129,6 +134,7 @@ class GraphModel(BaseModelClass):
         batch_key: str | None = None,
         categorical_covariate_keys: Sequence[str] | None = None,
         modalities: dict[str, str] | None = None,
+        continuous_covariate_keys: Sequence[str] | None = None,
         **kwargs: Any,
     ) -> None:
         """Check a MuData's RNA, and optionally its proteins, and register them with the model.
@@ -146,6 +152,8 @@ class GraphModel(BaseModelClass):
         modalities
             The modality of each argument, as in `{"rna_layer": "rna", "protein_layer": "adt", "batch_key": "rna"}`.
             Proteins are used only if named here. Columns are otherwise read from `mdata.obs`.
+        continuous_covariate_keys
+            Columns of numbers to correct for, such as cell-cycle scores or the mitochondrial share.
         kwargs
             Passed to scvi-tools' `register_fields`.
         """
@@ -154,6 +162,7 @@ class GraphModel(BaseModelClass):
         if protein_layer is not None and modalities.get("protein_layer") is None:
             raise ValueError('Name the modality of `protein_layer`, as in `modalities={"protein_layer": "adt", ...}`.')
         modalities, categorical_covariate_keys = dict(modalities), _arguments.keys(categorical_covariate_keys)
+        continuous_covariate_keys = _arguments.keys(continuous_covariate_keys)
         setup = cls._get_setup_method_args(**locals())
         cls._create_modalities_attr_dict(modalities, setup)  # It refuses keys that are no argument.
         cls.register_manager(check_and_register(mdata, setup, **kwargs))
@@ -182,8 +191,8 @@ class GraphModel(BaseModelClass):
 
     @property
     def n_clusters(self) -> int | None:
-        """The number of clusters: the one found, or before training the one asked for."""
-        return len(self._cluster_names) or self._engine.n_clusters
+        """The number of clusters at the level of types: the one found, or before training the one asked for."""
+        return self._engine.state.hierarchy.n_clusters() if self._engine.state else self._engine.n_clusters
 
     @property
     def genes(self) -> pd.Index:
@@ -227,7 +236,7 @@ class GraphModel(BaseModelClass):
         plan_kwargs: Mapping[str, float] | None = None,
         **trainer_kwargs: Any,
     ) -> None:
-        """Build the graph, pretrain, find the clusters and self-train.
+        """Grow the tree of clusters, build the graph, pretrain and self-train.
 
         A trained model continues from its weights and finds its clusters anew, so their names are dropped. A query
         model trains only the offsets of its new batches. If training fails or is interrupted, the model stays as it
@@ -281,12 +290,14 @@ class GraphModel(BaseModelClass):
         if result is None:
             return
         if result.state.clusters is not None:
-            self._cluster_names = tuple(map(str, range(result.engine.fitted.hierarchy.n_clusters)))
+            self._names = ClusterNames()
         self._engine, self._embedding, self.trainer = result.engine, result.embedding, result.trainer
         self.train_indices_, self.validation_indices_, self.test_indices_ = result.split
         self.history_, first_epoch = _tables.history(self.history_ or {}, result.state.history)
         self.snapshots |= {first_epoch + epoch: latent for epoch, latent in result.state.snapshots.items()}
         self.is_trained_ = True
+        if result.state.clusters is not None and self.registry_["setup_args"]["batch_key"] is not None:
+            _tables.report_unlinked(self.batch_summary())
 
     def get_latent_representation(
         self,
@@ -319,6 +330,7 @@ class GraphModel(BaseModelClass):
         indices: Indices | None = None,
         soft: bool = False,
         n_clusters: int | None = None,
+        level: Level = "type",
     ) -> pd.Series | pd.DataFrame:
         """Give each cell's cluster: "0", "1", … by falling size, or the names that the clusters were given.
 
@@ -331,17 +343,24 @@ class GraphModel(BaseModelClass):
         soft
             Give the cluster head's assignment Q, cells x clusters, instead of its argmax.
         n_clusters
-            Cut the hierarchy at a coarser or finer level, without retraining. Its clusters are numbered anew.
+            Cut the tree into this many clusters instead, without retraining. They are numbered anew.
+        level
+            `"class"`, `"type"` or `"subtype"`, from coarse to fine.
+            The levels are nested.
         """
-        leaf_clusters, names = self._level(n_clusters)
+        if n_clusters is not None and level != "type":
+            raise ValueError("Pass `level` or `n_clusters`, not both.")
+        hierarchy = self._engine.fitted.hierarchy
+        clusters = self._clusters(level) if n_clusters is None else Clusters.numbered(hierarchy, n_clusters)
         latent, cells = self.get_latent_representation(adata, indices), self._cell_names(adata, indices)
         if soft:
-            return pd.DataFrame(self._engine.probabilities(latent, leaf_clusters), index=cells, columns=names)
-        return pd.Series(
-            pd.Categorical.from_codes(self._engine.assign(latent, leaf_clusters), names), index=cells, name="cluster"
-        )
+            return pd.DataFrame(self._engine.probabilities(latent, clusters.of_leaves), cells, clusters.names)
+        codes = self._engine.assign(latent, clusters.of_leaves)
+        return pd.Series(pd.Categorical.from_codes(codes, clusters.names), index=cells, name="cluster")
 
-    def cell_summary(self, adata: Data | None = None, indices: Indices | None = None) -> pd.DataFrame:
+    def cell_summary(
+        self, adata: Data | None = None, indices: Indices | None = None, level: Level = "type"
+    ) -> pd.DataFrame:
         """Give each cell's `cluster`, with how far to trust it.
 
         - `confidence`, 0 to 1: how much nearer the cell is to its cluster than to the next.
@@ -355,15 +374,17 @@ class GraphModel(BaseModelClass):
             Any cells of known batches; the model's own by default.
         indices
             Rows to take from the result for all of `adata`.
+        level
+            `"class"`, `"type"` or `"subtype"`, from coarse to fine.
         """
-        table = _tables.cell_summary(self._engine, *self._level(), self._embed(adata), self._cells(adata))
+        table = _tables.cell_summary(self._engine, self._clusters(level), self._embed(adata), self._cells(adata))
         return table.set_axis(self._data(adata).obs_names).iloc[_arguments.rows(indices, len(table))]
 
-    def cluster_summary(self) -> pd.DataFrame:
-        """Describe each cluster, from the model's own cells.
+    def cluster_summary(self, level: Level = "type") -> pd.DataFrame:
+        """Describe each cluster of a level, from the model's own cells. Clusters that share a name have one row.
 
         - `n_cells`, `fraction`: its size.
-        - `stability`, 0 to 1: its mean Jaccard overlap with its best match in new partitions of sampled cells.
+        - `stability`, 0 to 1: its mean Jaccard overlap with its best match in new trees of sampled cells.
         - `nearest_cluster`, `separation`: its closest neighbour, and the height at which it joins `cluster_tree()`.
         - `follows_batch`: nearly all of it comes from batches that the other clusters draw little from.
         - `follows_depth`: sequencing depth alone tells it from its nearest cluster.
@@ -372,35 +393,74 @@ class GraphModel(BaseModelClass):
         A model without data gives the training sizes, the nearest cluster and the separation.
         """
         if self.adata is None:
-            return _tables.cluster_outline(self._engine, self._cluster_names)
-        embedding, cells, batches = self._embed(None), self._cells(None), self._manager(None).batches
-        return _tables.cluster_summary(self._engine, self._cluster_names, embedding, cells, batches)
+            return _tables.cluster_outline(self._engine, self._clusters(level))
+        return _tables.cluster_summary(
+            self._engine, self._clusters(level), self._embed(None), self._manager(None).batches
+        )
 
-    def cluster_tree(self) -> np.ndarray:
-        """Give the tree over the clusters, in the order of `cluster_summary()`, as a SciPy linkage matrix."""
-        return self._engine.fitted.hierarchy.linkage()
+    def batch_summary(self, level: Level = "type") -> pd.DataFrame:
+        """Say what the correction had to go by in each batch of the model's own cells.
+
+        - `n_cells`: its size.
+        - `linking_clusters`: the clusters of a level in which it meets cells of other batches.
+        - `is_linked`: whether there are any. A batch without a link was left as it was.
+        """
+        if (batches := self._manager(None).batches) is None:
+            raise ValueError("The model has no batches. Pass a `batch_key` to `setup_anndata`.")
+        return _tables.batch_summary(self._engine, self._clusters(level), self._embed(None), batches)
+
+    def cluster_tree(self, level: Level = "type", as_table: bool = False) -> np.ndarray | pd.DataFrame:
+        """Give the tree over the clusters, in the order of `cluster_summary()`, as a SciPy linkage matrix.
+
+        Parameters
+        ----------
+        level
+            `"class"`, `"type"` or `"subtype"`, from coarse to fine.
+        as_table
+            Give the same rows as a table with each split's evidence: the clusters on its `left` and `right`, its
+            `separation`, the `accuracy` with which held-out cells are told apart, and the genes that mark each side
+            (`left_genes`, `right_genes`).
+        """
+        if as_table:
+            return _tables.cluster_tree(self._engine, self._clusters(level), self.genes)
+        return self._engine.fitted.hierarchy.linkage(self._clusters(level).of_leaves)[0]
 
     def cluster_levels(self) -> pd.DataFrame:
         """Give the evidence for each number of clusters that `predict(n_clusters=...)` can cut.
 
-        `separation` is that of the level's two least distinct clusters. Without `n_clusters`, the model takes the
-        finest level at which it is still at least 1, and `chosen` marks that level.
+        `separation` is that of the two least distinct clusters. Without `n_clusters`, the types are the most clusters
+        at which it is still at least 1, and `chosen` marks their number.
         """
         hierarchy = self._engine.fitted.hierarchy
         index = pd.RangeIndex(1, len(hierarchy.sizes) + 1, name="n_clusters")
-        columns = {"separation": np.append(np.nan, hierarchy.levels()), "chosen": index == hierarchy.n_clusters}
-        return pd.DataFrame(columns, index=index)
+        separations = np.append(np.nan, hierarchy.separations[hierarchy.ranked()])
+        return pd.DataFrame({"separation": separations, "chosen": index == hierarchy.n_clusters()}, index=index)
 
-    def rename_clusters(self, names: Mapping[Any, str] | pd.Series) -> None:
+    def rename_clusters(self, names: Mapping[Any, str] | pd.Series, level: Level = "type") -> None:
         """Name clusters. The names are saved with the model, and come back for new cells.
 
         Parameters
         ----------
         names
             New names by cluster number or present name. Clusters may share a name, and others keep theirs.
+        level
+            `"class"`, `"type"` or `"subtype"`, from coarse to fine.
         """
-        self._engine.check_fitted()
-        self._cluster_names = _arguments.renamed(self._cluster_names, names)
+        self._names = self._names.renamed(self._engine.fitted.hierarchy, level, names)
+
+    def split_cluster(self, cluster: Any) -> None:
+        """Replace one cluster at the level of types with its subtypes, or if it has none, with its two halves.
+
+        The parts of "3" become "3.0", "3.1" and so on, by falling size, and can be split in turn. No other cell changes
+        its label. The model keeps the result, also when it is saved and for new cells.
+
+        Parameters
+        ----------
+        cluster
+            Its present name.
+        """
+        self._names, hierarchy = self._names.split(self._engine.fitted.hierarchy, cluster)
+        self._engine = self._engine.with_hierarchy(hierarchy)
 
     def get_normalized_expression(
         self,
@@ -501,7 +561,11 @@ class GraphModel(BaseModelClass):
         return tl.differential_expression(cells, groupby, group1, group2, idx1, idx2, **options)
 
     def rank_genes(
-        self, n_genes: int = 200, method: Literal["clusters", "weights"] = "clusters", cluster: Any = None
+        self,
+        n_genes: int = 200,
+        method: Literal["clusters", "weights"] = "clusters",
+        cluster: Any = None,
+        level: Level = "type",
     ) -> pd.DataFrame:
         """Rank the genes that the model rests on, best first. It needs no data.
 
@@ -514,6 +578,8 @@ class GraphModel(BaseModelClass):
             `"weights"` is the scMGCA paper's spread of the encoder's weights.
         cluster
             Give this cluster's genes alone.
+        level
+            `"class"`, `"type"` or `"subtype"`, from coarse to fine.
 
         Returns
         -------
@@ -522,7 +588,7 @@ class GraphModel(BaseModelClass):
         _arguments.check_ranking(n_genes, method, cluster)
         if method == "weights":
             return _tables.genes_by_weights(self._engine, self.genes).head(n_genes)
-        return _tables.genes_by_clusters(self._engine, self.genes, *self._level(), cluster).head(n_genes)
+        return _tables.genes_by_clusters(self._engine, self.genes, self._clusters(level), cluster).head(n_genes)
 
     def save(
         self,
@@ -679,7 +745,7 @@ class GraphModel(BaseModelClass):
         >>> hub_model.push_to_huggingface_hub("owner/atlas", repo_create=True)
         """
         hub_class = hub_model_class()
-        sizes = np.bincount(self._level()[0], self._engine.fitted.hierarchy.sizes).astype(int)
+        sizes = np.bincount(self._clusters("type").of_leaves, self._engine.fitted.hierarchy.sizes).astype(int)
         texts = _card.hub_files(self, self._preset, sizes, license, description, save_anndata)
         self._save(Path(dir_path), "", overwrite, save_anndata, {}, texts)
         return hub_class(dir_path)
@@ -827,14 +893,8 @@ class GraphModel(BaseModelClass):
         self._embedding = self._embedding or self._engine.embed(self._raw_cells(None, "The embedding"))
         return self._embedding
 
-    def _level(self, n_clusters: int | None = None) -> tuple[np.ndarray, pd.Index]:
-        """Give each leaf's label at a level, and the labels' names."""
-        hierarchy = self._engine.fitted.hierarchy
-        if n_clusters is None:
-            codes, names = pd.factorize(pd.Index(self._cluster_names))
-            return codes[hierarchy.cut()], names
-        _arguments.check_level(n_clusters, len(hierarchy.sizes))
-        return hierarchy.cut(n_clusters), pd.RangeIndex(n_clusters).astype(str)
+    def _clusters(self, level: str) -> Clusters:
+        return self._names.clusters(self._engine.fitted.hierarchy, level)
 
     def _decode(
         self,
@@ -873,7 +933,7 @@ class GraphModel(BaseModelClass):
             "is_trained_": self.is_trained_,
             "history_": {name: frame[name].to_dict() for name, frame in (self.history_ or {}).items()},
             "preset_": self._preset,
-            "cluster_names_": self._cluster_names,
+            "cluster_names_": self._names.changed,
             "engine_": engine,
         }
         genes = list(known_names(self.registry_))
@@ -888,7 +948,7 @@ class GraphModel(BaseModelClass):
                 raise ValueError(f"The saved model is a {name}, not a {cls.__name__}. Open it with `{name}.load`.")
             BaseModelClass.__init__(model, None, attributes["registry_"])
             model._engine = from_saved(attributes["engine_"], saved["model_state_dict"])
-            model._preset, model._cluster_names = attributes["preset_"], tuple(attributes["cluster_names_"])
+            model._preset, model._names = attributes["preset_"], ClusterNames(attributes["cluster_names_"])
             model.is_trained_, model.init_params_ = attributes["is_trained_"], attributes["init_params_"]
             model.history_, model.snapshots = _tables.history({}, attributes["history_"])[0] or None, {}
         model.module.to(placement)

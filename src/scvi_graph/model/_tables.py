@@ -6,24 +6,23 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scvi_graph.clustering import batch_makeup, follows_depth, nearest_clusters
-from scvi_graph.data import Data
+from scvi_graph.clustering import SUBTYPE, batch_makeup, follows_depth, nearest_clusters, stability
+from scvi_graph.data import Data, list_some
 from scvi_graph.engine import Embedding, Engine, cluster_attribution, weight_spread
-from scvi_graph.preprocessing import Cells
-from scvi_graph.utils.arrays import notice
+from scvi_graph.model._names import Clusters
+from scvi_graph.preprocessing import Cells, linking_groups
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, notice
 
 
-def cell_summary(
-    engine: Engine, leaf_clusters: np.ndarray, names: pd.Index, embedding: Embedding, cells: Cells | None
-) -> pd.DataFrame:
+def cell_summary(engine: Engine, clusters: Clusters, embedding: Embedding, cells: Cells | None) -> pd.DataFrame:
     """Give each cell's cluster, with how far to trust it."""
     graph, latent = embedding.graph, embedding.latent
     if cells is None:
         notice("The counts were overwritten after training, so `novelty` is NaN. Keep a copy of them in a layer.")
     novelty = np.full(len(latent), np.nan, dtype=np.float32) if cells is None else engine.novelty(cells, graph)
     columns = {
-        "cluster": pd.Categorical.from_codes(engine.assign(latent, leaf_clusters), names),
-        "confidence": engine.confidence(latent, leaf_clusters) * ~graph.is_empty,
+        "cluster": pd.Categorical.from_codes(engine.assign(latent, clusters.of_leaves), clusters.names),
+        "confidence": engine.confidence(latent, clusters.of_leaves) * ~graph.is_empty,
         "novelty": novelty,
         "is_novel": engine.fitted.detector.flags(novelty, graph.covariates[: len(latent), 0]) & ~graph.is_empty,
         "is_empty": graph.is_empty,
@@ -31,29 +30,63 @@ def cell_summary(
     return pd.DataFrame(columns)
 
 
-def cluster_outline(engine: Engine, names: tuple[str, ...], sizes: np.ndarray | None = None) -> pd.DataFrame:
+def cluster_outline(engine: Engine, clusters: Clusters, sizes: np.ndarray | None = None) -> pd.DataFrame:
     """Give what is known of the clusters without any cells. Their sizes are those in training by default."""
-    hierarchy = engine.fitted.hierarchy
-    sizes = np.bincount(hierarchy.cut(), hierarchy.sizes).astype(int) if sizes is None else sizes
-    distinct = [f"{name} ({number})" if names.count(name) > 1 else name for number, name in enumerate(names)]
-    table = pd.DataFrame({"n_cells": sizes, "fraction": sizes / sizes.sum()}, index=pd.Index(distinct, name="cluster"))
-    table["nearest_cluster"] = table.index[_nearest(engine)] if len(names) > 1 else None
-    joins = {int(node): height for *nodes, height, _ in hierarchy.linkage() for node in nodes}
+    hierarchy, names = engine.fitted.hierarchy, clusters.names.rename("cluster")
+    sizes = np.bincount(clusters.of_leaves, hierarchy.sizes).astype(int) if sizes is None else sizes
+    table = pd.DataFrame({"n_cells": sizes, "fraction": sizes / sizes.sum()}, index=names)
+    table["nearest_cluster"] = names[_nearest(engine, clusters)] if len(names) > 1 else None
+    joins = {int(node): height for *nodes, height, _ in hierarchy.linkage(clusters.of_leaves)[0] for node in nodes}
     return table.assign(separation=[joins.get(cluster, np.nan) for cluster in range(len(names))])
 
 
 def cluster_summary(
-    engine: Engine, names: tuple[str, ...], embedding: Embedding, cells: Cells | None, batches: pd.Categorical | None
+    engine: Engine, clusters: Clusters, embedding: Embedding, batches: pd.Categorical | None
 ) -> pd.DataFrame:
     """Add the checks of each cluster to its outline."""
-    labels = engine.assign(embedding.latent)
-    table = cluster_outline(engine, names, np.bincount(labels, minlength=len(names)))
-    if cells is None:
-        notice("Stability needs the raw counts, which were overwritten after training. Keep a copy in a layer.")
-    table.insert(2, "stability", np.nan if cells is None else engine.stability(cells, embedding.graph, labels))
-    shares, table["follows_batch"] = batch_makeup(labels, len(names), None if batches is None else pd.Series(batches))
-    table["follows_depth"] = follows_depth(labels, _nearest(engine), embedding.graph.totals)
+    labels, graph, n_clusters = (
+        engine.assign(embedding.latent, clusters.of_leaves),
+        embedding.graph,
+        len(clusters.names),
+    )
+    table, rows = cluster_outline(engine, clusters, np.bincount(labels, minlength=n_clusters)), ~graph.is_empty
+    table.insert(2, "stability", stability(graph.points[rows], labels[rows], n_clusters, np.random.default_rng(0)))
+    shares, table["follows_batch"] = batch_makeup(labels, n_clusters, None if batches is None else pd.Series(batches))
+    table["follows_depth"] = follows_depth(labels, _nearest(engine, clusters), graph.totals)
     return pd.concat([table, shares.set_axis(table.index).add_prefix("batch:")], axis=1)
+
+
+def cluster_tree(engine: Engine, clusters: Clusters, genes: pd.Index) -> pd.DataFrame:
+    """Give each row of the linkage matrix with its evidence."""
+    hierarchy = engine.fitted.hierarchy
+    members, rows = [(name,) for name in clusters.names], []
+    for (left, right, separation, _), split in zip(*hierarchy.linkage(clusters.of_leaves), strict=True):
+        sides = members[int(left)], members[int(right)]
+        members.append(sides[0] + sides[1])
+        markers = (tuple(genes[side[side >= 0]]) for side in hierarchy.genes[split])
+        rows.append((*sides, separation, hierarchy.accuracies[split], *markers))
+    return pd.DataFrame(rows, columns=["left", "right", "separation", "accuracy", "left_genes", "right_genes"])
+
+
+def batch_summary(engine: Engine, clusters: Clusters, embedding: Embedding, batches: pd.Categorical) -> pd.DataFrame:
+    """Give the clusters in whose subtypes each batch meets cells of other batches."""
+    subtypes, rows = engine.fitted.hierarchy.cut(SUBTYPE), ~embedding.graph.is_empty
+    table = cross_table(batches.codes[rows], engine.assign(embedding.latent[rows], subtypes), len(batches.categories))
+    is_corrected = np.bincount(batches.codes, embedding.graph.covariates[: len(batches), 0]) > 0
+    owners = pd.Series(clusters.of_leaves).groupby(subtypes).first().to_numpy()[: table.shape[1]]
+    links = [tuple(clusters.names[np.unique(owners[row])]) for row in linking_groups(table) & is_corrected[:, None]]
+    columns = {"n_cells": np.bincount(batches.codes), "is_linked": list(map(bool, links)), "linking_clusters": links}
+    return pd.DataFrame(columns, index=batches.categories.rename("batch"))
+
+
+def report_unlinked(summary: pd.DataFrame) -> None:
+    """Name the batches that had enough cells to be corrected, but nothing to be compared in."""
+    unlinked = summary.index[~summary["is_linked"] & (summary["n_cells"] >= FEWEST_CELLS_AVERAGED)]
+    if len(summary) > 1 and len(unlinked):
+        notice(
+            f"{len(unlinked)} batches share no kind of cell with any other, and were left as they are: "
+            f"{list_some(list(unlinked))}. Their clusters may differ by type or by batch."
+        )
 
 
 def genes_by_weights(engine: Engine, genes: pd.Index) -> pd.DataFrame:
@@ -62,10 +95,9 @@ def genes_by_weights(engine: Engine, genes: pd.Index) -> pd.DataFrame:
     return table.sort_values("score", ascending=False, kind="stable")
 
 
-def genes_by_clusters(
-    engine: Engine, genes: pd.Index, leaf_clusters: np.ndarray, names: pd.Index, cluster: Any
-) -> pd.DataFrame:
+def genes_by_clusters(engine: Engine, genes: pd.Index, clusters: Clusters, cluster: Any) -> pd.DataFrame:
     """Rank the genes of one cluster, or of all clusters in turns."""
+    leaf_clusters, names = clusters.of_leaves, clusters.names
     if cluster is not None and str(cluster) not in names:
         raise ValueError(f"There is no cluster {cluster!r}. The clusters are {list(names)}.")
     scores = cluster_attribution(engine.module, engine.fitted.hierarchy.sizes, leaf_clusters)
@@ -97,5 +129,5 @@ def all_obs(data: Data, rna: AnnData) -> pd.DataFrame:
     return obs.reset_index(drop=True).rename(index=str)
 
 
-def _nearest(engine: Engine) -> np.ndarray:
-    return nearest_clusters(engine.module.head.leaf_centres(), engine.fitted.hierarchy.cut())
+def _nearest(engine: Engine, clusters: Clusters) -> np.ndarray:
+    return nearest_clusters(engine.module.head.leaf_centres(), clusters.of_leaves)

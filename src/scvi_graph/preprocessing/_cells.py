@@ -20,6 +20,8 @@ class Cells:
     covariates: np.ndarray
     #: For each covariate, one more than its highest code.
     n_categories: tuple[int, ...]
+    #: Cells x continuous covariates.
+    continuous: np.ndarray
     #: Cells x proteins in the model's order, if it has any.
     proteins: sparse.csr_array | None = None
 

@@ -1,66 +1,85 @@
-"""Batch correction, cluster by cluster, as state that can be applied to any cell and extended to new batches."""
+"""Batch correction, group by group, as state that can be applied to any cell and extended to new batches."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
-from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, group_rows, unit_rows
-from scvi_graph.utils.kmeans import small_groups
+from scvi_graph.preprocessing._effects import BatchEffects
+from scvi_graph.preprocessing._shifts import query_shifts
+from scvi_graph.utils.arrays import (
+    FEWEST_CELLS_AVERAGED,
+    consecutive,
+    cross_table,
+    group_means,
+    group_rows,
+    sample_of,
+    unit_rows,
+)
+from scvi_graph.utils.kmeans import nearest
 
-_MAX_CLUSTERS = 100
-_CELLS_PER_CLUSTER = 30
-# Of the soft assignment, per unit of cosine. Starting soft lets batches that lie far apart find each other.
+# Of the soft assignment, per unit of cosine. Starting soft lets a query that lies far off find its groups.
 _FIRST_SHARPNESS, _SHARPNESS = 8.0, 20.0
-_DIVERSITY = 2.0
 _RIDGE = 1.0
-# A batch with few of the cells that a cluster should have from it probably lacks that type, and is moved less.
+# A query with few of the cells that a group should have from it probably lacks that type, and is moved less.
 _RIDGE_PER_MISSING_CELL = 0.7
 _N_ROUNDS = 10
 _N_PASSES = 3
+_CELLS_PER_BATCH, _N_REFITS = 300, 2
 
 
 @dataclass(frozen=True)
 class Correction:
-    """Soft clusters of unit vectors, and each batch's offset from each cluster.
+    """Groups of unit vectors, and each batch's offset from each group. Batch 0 is left as it is."""
 
-    Batch 0 stands for cells that are left as they are.
-    """
-
-    #: Clusters x dimensions, free of batch effects.
+    #: Groups x dimensions, free of batch effects.
     centres: np.ndarray
-    #: Each cluster's share of the cells.
+    #: Each group's share of the cells.
     shares: np.ndarray
-    #: Batches x dimensions: removed first, from batches that lie far apart.
+    #: Batches x dimensions: removed first.
     shifts: np.ndarray
-    #: Batches x clusters x dimensions.
+    #: Batches x groups x dimensions: removed then, as far as a cell belongs to each group.
     offsets: np.ndarray
-    #: Batches x dimensions: where a cell's correction starts.
+    #: Batches x dimensions: where the search for a cell's groups starts.
     mean_offsets: np.ndarray
-    #: Batches x clusters: draws each batch toward the clusters that lack it.
+    #: Batches x groups: how likely each group is in each batch.
     log_priors: np.ndarray
 
     @classmethod
-    def fit(cls, points: np.ndarray, batches: np.ndarray, n_batches: int, rng: np.random.Generator) -> Self:
-        """Alternate between clustering the corrected cells and estimating the offsets."""
-        shifts = reference_shifts(points, batches, n_batches, rng)
-        points = unit_rows(points - shifts[batches])
-        labels = small_groups(points, _MAX_CLUSTERS if n_batches > 1 else 1, _CELLS_PER_CLUSTER, rng)
-        centres = group_means(points, labels, labels.max() + 1)
-        shares = np.bincount(labels) / len(labels)
-        return cls._blank(centres, shares, shifts)._estimated(points, batches, is_reference=True)
+    def fit(
+        cls,
+        points: np.ndarray,
+        batches: np.ndarray,
+        n_batches: int,
+        rows: np.ndarray,
+        groups: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Estimate the offsets from the cells `rows`, whose `groups` are known, and more cells of batches short of those."""
+        fitted = cls._of_groups(unit_rows(points[rows]), batches[rows], n_batches, groups)
+        is_spare = points.any(axis=1) & (batches > 0)
+        is_spare[rows] = False
+        spare, wanted = np.flatnonzero(is_spare), _CELLS_PER_BATCH - np.bincount(batches[rows], minlength=n_batches)
+        added = [sample_of(spare[own], max(wanted[batch], 0), rng) for batch, own in group_rows(batches[spare])]
+        cells = np.concatenate([rows, *added])
+        points, batches, extra = unit_rows(points[cells]), batches[cells], slice(len(rows), None)
+        for _ in range(_N_REFITS if len(cells) > len(rows) else 0):
+            guessed = nearest(fitted.transform(points[extra], batches[extra]), unit_rows(fitted.centres))
+            fitted = cls._of_groups(points, batches, n_batches, np.append(consecutive(groups), guessed))
+        return fitted
 
     def extended(self, points: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
         """Estimate the batches that are not known yet. Nothing else moves."""
         n_known = len(self.offsets)
-        new = batches >= n_known
-        points, batches = points[new], batches[new]
-        shifts = np.vstack([self.shifts, query_shifts(points, batches, n_batches, self.centres)[n_known:]])
-        grown = self._blank(self.centres, self.shares, shifts)
-        grown = grown._estimated(unit_rows(points - shifts[batches]), batches, is_reference=False)
+        shifts = query_shifts(points, batches, n_batches, self.centres)
+        grown = self._blank(self.centres, self.shares, np.vstack([self.shifts, shifts[n_known:]]))
         for name in ("offsets", "mean_offsets", "log_priors"):
             getattr(grown, name)[:n_known] = getattr(self, name)
+        for batch, rows in group_rows(batches):
+            if batch >= n_known and len(rows) >= FEWEST_CELLS_AVERAGED:
+                grown.offsets[batch], grown.mean_offsets[batch] = self._followed(
+                    unit_rows(points[rows] - shifts[batch])
+                )
         return grown
 
     def transform(self, points: np.ndarray, batches: np.ndarray) -> np.ndarray:
@@ -70,10 +89,26 @@ class Correction:
             cells = unit_rows(points[rows] - self.shifts[batch])
             moved = unit_rows(cells - self.mean_offsets[batch])
             for _ in range(_N_PASSES):
-                membership = _weighted(_affinities(moved, self.centres, _SHARPNESS), self.log_priors[batch])
+                membership = self._membership(moved, _SHARPNESS, self.log_priors[batch])
                 moved = unit_rows(cells - membership @ self.offsets[batch])
             corrected[rows] = moved
         return corrected
+
+    @classmethod
+    def _of_groups(cls, points: np.ndarray, batches: np.ndarray, n_batches: int, groups: np.ndarray) -> Self:
+        groups = consecutive(groups)
+        table = cross_table(batches, groups, n_batches)
+        shifts = np.zeros((n_batches, points.shape[1]), dtype=np.float32)
+        shifts[1 : batches.max() + 1] = BatchEffects.fit(points, batches, groups).shifts[1:]
+        points = unit_rows(points - shifts[batches])
+        effects = BatchEffects.fit(points, batches, groups)
+        fitted = cls._blank(np.zeros((table.shape[1], points.shape[1])), table.sum(axis=0) / len(groups), shifts)
+        fitted.offsets[1 : len(effects.shifts)] = effects.shifts[1:, None]
+        fitted.offsets[effects.batches, effects.groups] += effects.offsets * (effects.batches > 0)[:, None]
+        # One more cell in each group, spread as all cells are, keeps a small batch open to the groups that it missed.
+        fitted.log_priors[:] = np.log(table + table.shape[1] * fitted.shares) - np.log(table.sum(axis=0))
+        centres = group_means(points - fitted.offsets[batches, groups], groups, table.shape[1])
+        return replace(fitted, centres=centres)
 
     @classmethod
     def _blank(cls, centres: np.ndarray, shares: np.ndarray, shifts: np.ndarray) -> Self:
@@ -81,53 +116,18 @@ class Correction:
         shapes = (n_batches, n_clusters, n_dimensions), (n_batches, n_dimensions), (n_batches, n_clusters)
         return cls(centres, shares, shifts, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
 
-    def _estimated(self, points: np.ndarray, batches: np.ndarray, is_reference: bool) -> Self:
-        """Estimate the offsets. Only a reference also moves the clusters, and spreads its batches over them."""
-        groups = [(batch, rows) for batch, rows in group_rows(batches) if batch and len(rows) >= FEWEST_CELLS_AVERAGED]
-        if not groups:
-            return self
-        present = [batch for batch, _ in groups]
-        cells = [points[rows] for _, rows in groups]
-        sizes = np.array([len(batch) for batch in cells])[:, None]
-        centres, shares, log_priors = self.centres, self.shares, self.log_priors[present]
+    def _followed(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give a new batch's offsets and their mean, by assigning its cells to the groups and moving them in turn."""
         moved = cells
         for progress in np.minimum(np.linspace(0, 2, _N_ROUNDS), 1).tolist():
-            sharpness = _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS)
-            affinities = [_affinities(batch, centres, sharpness) for batch in moved]
-            # A query may well hold other shares of the types than its reference, so it is not pressed to spread out.
-            for _ in range(_N_PASSES if is_reference else 0):
-                shares, log_priors = _spread(affinities, log_priors, sizes)
-            memberships = list(map(_weighted, affinities, log_priors, strict=False))
-            observed = np.stack([membership.sum(axis=0) for membership in memberships])
-            sums = np.stack([membership.T @ batch for membership, batch in zip(memberships, cells, strict=True)])
-            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(sizes * shares - observed, 0)
-            shrinkage = (1 / (observed + ridge)).astype(np.float32)[..., None]
-            if is_reference:
-                centres = (sums * shrinkage).sum(axis=0) / ((observed[..., None] * shrinkage).sum(axis=0) + 1e-9)
-            offsets = (sums - observed[..., None] * centres) * shrinkage
-            moved = [unit_rows(x - r @ offset) for x, r, offset in zip(cells, memberships, offsets, strict=True)]
+            membership = self._membership(moved, _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS))
+            observed = membership.sum(axis=0)
+            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(len(cells) * self.shares - observed, 0)
+            offsets = (membership.T @ cells - observed[:, None] * self.centres) / (observed + ridge)[:, None]
+            moved = unit_rows(cells - membership @ offsets.astype(np.float32))
+        return offsets, observed @ offsets / len(cells)
 
-        fitted = self._blank(centres, shares, self.shifts)
-        fitted.offsets[present], fitted.log_priors[present] = offsets, log_priors
-        fitted.mean_offsets[present] = np.einsum("bk,bkd->bd", observed / sizes, offsets)
-        return replace(fitted, centres=centres.astype(np.float32))
-
-
-def _spread(affinities: list[np.ndarray], log_priors: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the clusters' shares, and priors that draw each batch further toward the clusters that lack it."""
-    priors = np.exp(log_priors)
-    observed = priors * np.stack([1 / (batch @ prior) @ batch for batch, prior in zip(affinities, priors, strict=True)])
-    shares = observed.sum(axis=0) / sizes.sum()
-    wanted = _DIVERSITY * np.log((2 * sizes * shares + 1) / (observed + sizes * shares + 1))
-    # A damped step toward the fixed point, which a full step would overshoot.
-    return shares, (log_priors + (wanted - log_priors) / (1 + _DIVERSITY)).astype(np.float32)
-
-
-def _affinities(points: np.ndarray, centres: np.ndarray, sharpness: float) -> np.ndarray:
-    return np.exp(sharpness * (points @ unit_rows(centres).T))
-
-
-def _weighted(affinities: np.ndarray, log_priors: np.ndarray) -> np.ndarray:
-    weights = affinities * np.exp(log_priors)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return weights
+    def _membership(self, points: np.ndarray, sharpness: float, log_priors: np.ndarray | float = 0) -> np.ndarray:
+        weights = np.exp(sharpness * (points @ unit_rows(self.centres).T) + log_priors)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return weights

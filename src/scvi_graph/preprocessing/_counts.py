@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scvi_graph.utils.parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_pieces, slices
 
 _CHUNK_ENTRIES = 16_000_000  # cells x genes in a chunk: 64 MB if it is dense
 
@@ -53,7 +53,7 @@ class Counts:
     def map[Result](self, work: Callable[[slice, sparse.csr_array], Result], description: str) -> Iterator[Result]:
         """Yield `work(rows, chunk)` for each chunk in order. Chunks may share memory with the matrix."""
         pieces = slices(self.shape[0], self._chunk_rows)
-        return map_slices(lambda rows: work(rows, self._read(rows)), pieces, description)
+        return map_pieces(lambda rows: work(rows, self._read(rows)), pieces, description)
 
     def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
         """Yield each slice of rows with its counts."""
@@ -72,7 +72,7 @@ class Counts:
                 return chunk if genes is None else chunk[:, genes]
 
             pieces = slices(len(rows), self._chunk_rows) or [slice(0)]
-            return sparse.vstack(list(map_slices(gather, pieces, "Reading counts")), format="csr")
+            return sparse.vstack(list(map_pieces(gather, pieces, "Reading counts")), format="csr")
         wanted, order = (None, None) if rows is None else np.unique(np.arange(self.shape[0])[rows], return_inverse=True)
 
         def cut(piece: slice, chunk: sparse.csr_array) -> sparse.csr_array:

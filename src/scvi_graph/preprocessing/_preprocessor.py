@@ -8,19 +8,20 @@ import torch
 from scipy import sparse
 
 from scvi_graph.preprocessing._cells import Cells
+from scvi_graph.preprocessing._components import GeneVariances, balanced_rows, fit_components
 from scvi_graph.preprocessing._correction import Correction
-from scvi_graph.preprocessing._focus import explained_variance, neighbor_averaging, whitening
+from scvi_graph.preprocessing._effects import fit_slopes
 from scvi_graph.preprocessing._genes import rank_genes
-from scvi_graph.preprocessing._pca import fit_components, project
+from scvi_graph.preprocessing._pca import project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
+from scvi_graph.preprocessing._sample import Sample
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
 from scvi_graph.settings import PreprocessingSettings
 from scvi_graph.utils.arrays import sample_of, unit_rows
-from scvi_graph.utils.parallel import map_slices, slices
+from scvi_graph.utils.parallel import map_pieces, slices
 
-_FITTING_SAMPLE, _LEAST_FITTING_SAMPLE = 50_000, 15_000
-_FITTING_ENTRIES = 25_000_000  # non-zero counts, of which fitting holds about four copies
-_RANKING_ENTRIES = 150_000_000  # cells x genes read to rank the genes, of which about a tenth are stored
+_FITTING_SAMPLE = 50_000
+FEWEST_PCS, _MOST_PCS, _PCS_PER_GROUP = 30, 128, 0.6
 _CORRECTION_CHUNK = 20_000
 _CPU = torch.device("cpu")
 
@@ -44,6 +45,8 @@ class Preprocessor:
     settings: PreprocessingSettings
     #: Every gene's share of the counts, by which the depth of cells with missing genes is made up.
     gene_shares: np.ndarray
+    #: How much each gene counts toward a cell's depth.
+    depth_weights: np.ndarray
     #: Positions of the genes that are modelled.
     genes: np.ndarray
     scaler: Scaler
@@ -56,42 +59,71 @@ class Preprocessor:
     def fit(
         cls,
         cells: Cells,
+        sample: Sample,
+        groups: np.ndarray,
         settings: PreprocessingSettings,
-        genes: np.ndarray | None,
+        keep_all_genes: bool,
         rng: np.random.Generator,
         device: torch.device = _CPU,
-    ) -> Self:
-        """Fit on a sample of the cells, and choose the genes unless they are given."""
-        totals = cells.counts.totals
-        n_genes = len(cells.columns)
-        rows = sample_of(np.flatnonzero(totals), _FITTING_SAMPLE, rng)
-        ranked = sample_of(rows, max(_RANKING_ENTRIES // n_genes, 2000), rng)
-        counts = cells.take(ranked, np.arange(n_genes))
-        shares = (1 / totals[ranked]) @ counts
-        if genes is None and n_genes <= settings.n_genes:
-            genes = np.arange(n_genes)
-        elif genes is None:
-            order = rank_genes(counts, totals[ranked], cells.covariates[ranked, 0], settings.gene_selection)
-            genes = np.sort(order[: settings.n_genes])
-        shares /= shares.sum()
-        n_affordable = _FITTING_ENTRIES / _expected_entries(shares[genes], float(np.median(totals[rows])))
-        rows = sample_of(rows, max(int(n_affordable), _LEAST_FITTING_SAMPLE), rng)
-        counts = cells.take(rows, genes)
+    ) -> tuple[Self, Projected]:
+        """Fit on a sample whose `groups` are known, and give also what `transform` gives for all cells."""
+        follows_tree = settings.gene_selection == "tree"
+        variances = GeneVariances.of(sample.logged, groups)
+        chosen = np.arange(len(sample.genes))
+        if len(chosen) > settings.n_genes and not keep_all_genes:
+            if follows_tree:
+                order = variances.ranking()
+            else:
+                counts, batches = cells.take(sample.rows, sample.genes), cells.covariates[sample.rows, 0]
+                order = rank_genes(counts, sample.totals, batches, settings.gene_selection)
+            chosen = np.sort(order[: settings.n_genes])
+        genes = sample.genes[chosen]
 
-        scaler = Scaler.fit(counts, totals[rows], settings.gene_scaling)
-        groups = _scaling_groups(cells.covariates[rows], settings)
+        counts, depth = (
+            cells.take(sample.rows, genes),
+            sample.depth if follows_tree else float(np.median(sample.totals)),
+        )
+        scaler = Scaler.fit(counts, sample.totals, sample.continuous, depth, settings.gene_scaling)
+        if follows_tree:  # By its deviation over all cells, the marker of a rare type would be clipped away.
+            scaler = replace(scaler, deviations=np.sqrt(variances.total[None, chosen]))
+        codes = _scaling_groups(cells.covariates[sample.rows], settings)
         if settings.batch_correction == "zscore":
-            scaler = scaler.extended(counts, totals[rows], groups, cells.n_categories[0])
-        scaled = scaler.transform(counts, totals[rows], groups, np.ones(len(genes), dtype=bool))
-        components = _fit_focused(scaled, cells.covariates[rows], cells.n_categories, settings, rng, device)
+            scaler = scaler.extended(counts, sample.totals, codes, cells.n_categories[0])
+
+        rows, weights = balanced_rows(groups, 0.5 * follows_tree, rng)
+        parts = counts[rows], sample.totals[rows], codes[rows], sample.continuous[rows]
+        scaled = scaler.transform(*parts, np.ones(len(genes), dtype=bool))
+        values = scaled.dense(np.arange(len(rows)))
+        if sample.continuous.shape[1]:
+            scaler = replace(scaler, slopes=fit_slopes(values, scaled.continuous, groups[rows]))
+            values -= scaled.continuous @ scaler.slopes
+        n_pcs = settings.n_pcs or int(np.clip(_PCS_PER_GROUP * (groups.max() + 1), FEWEST_PCS, _MOST_PCS))
+        explained = (variances.between / variances.total)[chosen]
+        components = fit_components(
+            values, weights, sample.batches[rows], groups[rows], explained, settings, n_pcs, rng
+        )
+
         proteins = None
-        if cells.proteins is not None:
-            proteins = ProteinProjection.fit(cells.proteins[rows])
+        if sample.proteins is not None:
+            proteins = ProteinProjection.fit(sample.proteins)
             # Both kinds of components then have the same root mean square length.
-            leading = project(scaled, components, device)[:, : settings.n_graph_pcs]
+            leading = project(scaled, components[:, : settings.n_graph_pcs])
             weight = np.float32(np.sqrt(np.square(leading).sum(axis=1).mean()))
             proteins = replace(proteins, components=proteins.components * weight)
-        return cls(settings, shares, genes, scaler, components, proteins, ())
+
+        fitted = cls(settings, sample.gene_shares, sample.depth_weights, genes, scaler, components, proteins, ())
+        projected, corrections = fitted._project(cells, device), []
+        # A reference of one batch still needs its groups, for new batches to be moved onto.
+        for codes, n_codes in zip(cells.covariates.T, cells.n_categories, strict=True):
+            if settings.batch_correction == "clusters":
+                corrections.append(Correction.fit(projected.components, codes, n_codes, sample.rows, groups, rng))
+                _correct(projected, corrections[-1], codes)
+        return replace(fitted, corrections=tuple(corrections)), projected
+
+    @property
+    def n_graph_components(self) -> int:
+        """Number of leading components in which neighbours are found."""
+        return self.n_protein_pcs + (self.settings.n_graph_pcs or self.components.shape[1])
 
     @property
     def n_protein_pcs(self) -> int:
@@ -119,11 +151,7 @@ class Preprocessor:
         corrections = []
         for position, (codes, n_codes) in enumerate(zip(cells.covariates.T, cells.n_categories, strict=True)):
             points = unit_rows(projected.components[rows])
-            if self.corrections:
-                corrections.append(self.corrections[position].extended(points, codes[rows], n_codes))
-            else:
-                # A reference of one batch still needs its clusters, for new batches to be moved onto.
-                corrections.append(Correction.fit(points, codes[rows], n_codes, rng))
+            corrections.append(self.corrections[position].extended(points, codes[rows], n_codes))
             _correct(projected, corrections[-1], codes)
         return replace(adapted, corrections=tuple(corrections)), projected
 
@@ -136,28 +164,28 @@ class Preprocessor:
 
     def scale(self, cells: Cells, totals: np.ndarray) -> Scaled:
         """Give all cells' scaled genes, for an encoder that reads them."""
-        return self._scaled(cells, cells.take(None, self.genes), totals, cells.covariates)
+        return self._scaled(cells, cells.take(None, self.genes), totals, slice(None))
 
-    def _scaled(self, cells: Cells, counts: sparse.csr_array, totals: np.ndarray, covariates: np.ndarray) -> Scaled:
-        groups = _scaling_groups(covariates, self.settings)
-        return self.scaler.transform(counts, totals, groups, cells.columns[self.genes] >= 0)
+    def _scaled(self, cells: Cells, counts: sparse.csr_array, totals: np.ndarray, rows: slice) -> Scaled:
+        groups = _scaling_groups(cells.covariates[rows], self.settings)
+        return self.scaler.transform(counts, totals, groups, cells.continuous[rows], cells.columns[self.genes] >= 0)
 
     def _totals(self, cells: Cells) -> np.ndarray:
-        present = cells.columns >= 0
-        totals = cells.counts.totals
-        if present.sum() < cells.counts.shape[1]:
-            known = np.isin(np.arange(cells.counts.shape[1]), cells.columns).astype(np.float32)
-            totals = np.concatenate(list(cells.counts.map(lambda _, chunk: chunk @ known, "Measuring depth")))
+        present, totals = cells.columns >= 0, cells.counts.totals
+        weights = np.zeros(cells.counts.shape[1], dtype=np.float32)
+        weights[cells.columns[present]] = self.depth_weights[present]
+        if (weights != 1).any():
+            totals = np.concatenate(list(cells.counts.map(lambda _, chunk: chunk @ weights, "Measuring depth")))
         return totals if present.all() else totals / np.float32(self.gene_shares[present].sum())
 
     def _project(self, cells: Cells, device: torch.device) -> Projected:
         totals = self._totals(cells)
-        components = np.empty((len(cells), self.n_protein_pcs + self.settings.n_pcs), dtype=np.float32)
+        components = np.empty((len(cells), self.n_protein_pcs + self.components.shape[1]), dtype=np.float32)
         is_empty = np.empty(len(cells), dtype=bool)
 
         def fill(rows: slice, chunk: sparse.csr_array) -> None:
             counts = cells.select(chunk, self.genes)
-            found = project(self._scaled(cells, counts, totals[rows], cells.covariates[rows]), self.components, device)
+            found = project(self._scaled(cells, counts, totals[rows], rows), self.components, device)
             if self.proteins is not None and cells.proteins is not None:
                 found = np.hstack([self.proteins.transform(cells.proteins[rows]), found])
             is_empty[rows] = counts @ np.ones(counts.shape[1], dtype=np.float32) == 0
@@ -165,29 +193,6 @@ class Preprocessor:
 
         list(cells.counts.map(fill, "Projecting cells"))
         return Projected(components, totals, is_empty)
-
-
-def _fit_focused(
-    scaled: Scaled,
-    covariates: np.ndarray,
-    n_categories: tuple[int, ...],
-    settings: PreprocessingSettings,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> np.ndarray:
-    """Give genes x components, with gene weights and whitening learned from a first PCA and folded in."""
-    if not (settings.gene_weighting or settings.whitening):
-        return fit_components(scaled, settings.n_pcs, rng, device)
-    points = unit_rows(project(scaled, fit_components(scaled, settings.n_graph_pcs, rng, device), device))
-    for codes, n_codes in zip(covariates.T, n_categories, strict=True):
-        if n_codes > 2 and settings.batch_correction == "clusters":
-            # Neighbours from a cell's own batch alone would put the weight on the batch effect.
-            points = Correction.fit(points, codes, n_codes, rng).transform(points, codes)
-    averaging = neighbor_averaging(points)
-    weights = explained_variance(scaled.values, averaging) ** np.float32(settings.gene_weighting)
-    components = weights[:, None] * fit_components(scaled.weighted(weights), settings.n_pcs, rng, device)
-    found = unit_rows(project(scaled, components, device))
-    return components @ whitening(found, averaging, settings.whitening)
 
 
 def _expected_entries(shares: np.ndarray, depth: float) -> float:
@@ -207,4 +212,4 @@ def _correct(projected: Projected, correction: Correction, codes: np.ndarray) ->
         points[:] = correction.transform(unit_rows(points), codes[rows]) * lengths
 
     if correction.offsets.any() or correction.shifts.any():
-        list(map_slices(correct, slices(len(codes), _CORRECTION_CHUNK), "Correcting batches"))
+        list(map_pieces(correct, slices(len(codes), _CORRECTION_CHUNK), "Correcting batches"))

@@ -19,7 +19,7 @@ class ProteinProjection:
     @classmethod
     def fit(cls, counts: sparse.csr_array) -> Self:
         """Find the components."""
-        ratios = _centred_log_ratios(counts)
+        ratios = centred_log_ratios(counts)
         means = ratios.mean(axis=0)
         centred = (ratios - means).astype(np.float64)
         variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
@@ -29,9 +29,10 @@ class ProteinProjection:
     def transform(self, counts: sparse.csr_array) -> np.ndarray:
         """Give cells x components. A cell whose proteins were not measured lies at the centre."""
         measured = counts.sum(axis=1) > 0
-        return (_centred_log_ratios(counts) - self.means) @ self.components * measured[:, None]
+        return (centred_log_ratios(counts) - self.means) @ self.components * measured[:, None]
 
 
-def _centred_log_ratios(counts: sparse.csr_array) -> np.ndarray:
+def centred_log_ratios(counts: sparse.csr_array) -> np.ndarray:
+    """Give each cell's log counts less their mean."""
     logged = np.log1p(counts.toarray())
     return logged - logged.mean(axis=1, keepdims=True)

@@ -13,25 +13,28 @@ _CLIP = 10  # standard deviations above the mean
 
 @dataclass(frozen=True)
 class Scaled:
-    """A centred matrix in sparse form: cell `i` is `values[i] - shifts[groups[i]]`."""
+    """A centred matrix in sparse form: cell `i` is `values[i] - shifts[groups[i]] - continuous[i] @ slopes`."""
 
     values: sparse.csr_array
     shifts: np.ndarray
     groups: np.ndarray
+    continuous: np.ndarray
+    slopes: np.ndarray
 
     def dense(self, rows: np.ndarray) -> np.ndarray:
         """Give some cells in full."""
-        return self.values[rows].toarray() - self.shifts[self.groups[rows]]
+        found = self.values[rows].toarray()
+        found -= self.shifts[self.groups[rows]]
+        return found - self.continuous[rows] @ self.slopes if len(self.slopes) else found
 
-    def weighted(self, weights: np.ndarray) -> Self:
-        """Multiply each gene by its weight."""
-        values = with_values(self.values, self.values.data * weights.take(self.values.indices))
-        return type(self)(values, self.shifts * weights, self.groups)
-
-    def means(self, labels: np.ndarray, n_labels: int) -> np.ndarray:
-        """Average the cells of each label."""
-        membership = sparse.eye_array(len(self.shifts), dtype=np.float32, format="csr")[self.groups]
-        return group_means(self.values, labels, n_labels) - group_means(membership, labels, n_labels) @ self.shifts
+    def means(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Average the cells `rows` by their labels."""
+        membership = sparse.eye_array(len(self.shifts), dtype=np.float32, format="csr")[self.groups[rows]]
+        values, members, continuous = (
+            group_means(part, labels, labels.max() + 1)
+            for part in (self.values[rows], membership, self.continuous[rows])
+        )
+        return values - members @ self.shifts - continuous @ self.slopes
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,18 @@ class Scaler:
     power: float
     means: np.ndarray
     deviations: np.ndarray
+    #: The means of the continuous covariates, and how each scaled gene changes with each.
+    origin: np.ndarray
+    slopes: np.ndarray
 
     @classmethod
-    def fit(cls, counts: sparse.csr_array, totals: np.ndarray, power: float) -> Self:
-        """Measure all cells as one group, normalised to their median depth."""
-        depth = float(np.median(totals))
-        return cls(depth, power, *_moments(log_normalise(counts, totals, depth), np.zeros(len(totals), dtype=int), 1))
+    def fit(
+        cls, counts: sparse.csr_array, totals: np.ndarray, continuous: np.ndarray, depth: float, power: float
+    ) -> Self:
+        """Measure all cells as one group. The slopes start at zero."""
+        moments = _moments(log_normalise(counts, totals, depth), np.zeros(len(totals), dtype=int), 1)
+        slopes = np.zeros((continuous.shape[1], counts.shape[1]), dtype=np.float32)
+        return cls(depth, power, *moments, continuous.mean(axis=0), slopes)
 
     def extended(self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
         """Add the groups that are not known yet. One with too few cells is scaled like all cells together."""
@@ -58,7 +67,12 @@ class Scaler:
         return replace(self, means=means, deviations=deviations)
 
     def transform(
-        self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, present: np.ndarray
+        self,
+        counts: sparse.csr_array,
+        totals: np.ndarray,
+        groups: np.ndarray,
+        continuous: np.ndarray,
+        present: np.ndarray,
     ) -> Scaled:
         """Scale cells. A gene that is not `present` takes its mean, and so says nothing about any cell."""
         varies = self.deviations > 1e-3
@@ -69,7 +83,7 @@ class Scaler:
             entries = entries + np.repeat(groups * counts.shape[1], np.diff(logged.indptr))
         np.minimum(logged.data, (self.means + _CLIP * self.deviations).take(entries), out=logged.data)
         logged.data *= factors.take(entries)
-        return Scaled(logged, self.means * factors, groups)
+        return Scaled(logged, self.means * factors, groups, continuous - self.origin, self.slopes * present)
 
 
 def log_normalise(counts: sparse.csr_array, totals: np.ndarray, depth: float) -> sparse.csr_array:

@@ -14,6 +14,7 @@ _PAPERS = Settings(
     gene_weighting=0.0,
     whitening=0.0,
     n_graph_pcs=50,
+    n_latent=16,
     batch_size=4096,
     whole_graph_limit=10_000,
     edge_dropout=0.0,

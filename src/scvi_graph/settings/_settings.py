@@ -16,20 +16,20 @@ class PreprocessingSettings:
 
     #: Number of genes that the model picks.
     n_genes: int = 2000
-    #: Rank genes by Poisson deviance, or by scanpy's normalised dispersion.
-    gene_selection: Literal["deviance", "dispersion"] = "deviance"
+    #: Rank genes by how well they tell the tree's groups apart, by Poisson deviance, or by normalised dispersion.
+    gene_selection: Literal["tree", "deviance", "dispersion"] = "tree"
     #: Each gene is divided by its standard deviation to this power.
-    gene_scaling: float = 0.5
+    gene_scaling: float = 0.7
     #: Correct the principal components cluster by cluster, centre and scale genes within each batch, or do neither.
     batch_correction: Literal["clusters", "zscore", "none"] = "clusters"
-    #: Number of principal components.
-    n_pcs: int = 30
-    #: Each gene is weighted by its share of variance that neighbours have in common, to this power.
+    #: Number of principal components; by default from 30 to 128, as the tree needs.
+    n_pcs: int | None = None
+    #: Each gene is weighted by its share of variance that lies between the tree's groups, to this power.
     gene_weighting: float = 0.25
-    #: The components are divided by their covariance around local averages, to this power.
-    whitening: float = 0.4
-    #: Number of principal components in which neighbours are found.
-    n_graph_pcs: int = 20
+    #: The components are divided by their covariance within those groups, to this power.
+    whitening: float = 0.3
+    #: Number of principal components in which neighbours are found; by default all.
+    n_graph_pcs: int | None = None
     #: Distance between cells.
     metric: Literal["cosine", "euclidean"] = "cosine"
     #: What the encoder reads.
@@ -60,8 +60,8 @@ class ModuleSettings:
 
     #: Widths of the encoder's hidden layers.
     encoder_layers: tuple[int, ...] = (128,)
-    #: Width of the embedding.
-    n_latent: int = 16
+    #: Width of the embedding; by default from 16 to 48, as the tree needs.
+    n_latent: int | None = None
     #: Widths of the decoder's hidden layers.
     decoder_layers: tuple[int, ...] = (64,)
     #: Likelihood of the counts. The paper's multinomial is of the log-normalised values.
@@ -106,7 +106,7 @@ class TrainingSettings:
     pretrain_steps: int = 400
     #: Steps of self-training.
     finetune_steps: int = 60
-    #: Both numbers of steps grow with the root of the number of cells, up to this many times.
+    #: Both numbers of steps grow with the root of the number of cells or of groups, up to this many times.
     max_step_growth: float = 4.0
     #: Learning rate of pretraining.
     lr: float = 5e-3
@@ -126,7 +126,7 @@ class TrainingSettings:
 class ClusteringSettings:
     """The first partition, and self-training on it."""
 
-    #: The first partition: merged leaves, k-means, the better of k-means and spectral clustering, or random centres.
+    #: The first partition: the tree, k-means, the better of k-means and spectral clustering, or random centres.
     partition: Literal["merge", "kmeans", "kmeans_or_spectral", "random"] = "merge"
     #: Self-training's target: the first partition, or the papers' sharpened assignment.
     target: Literal["partition", "sharpened"] = "partition"
@@ -166,7 +166,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         if value in get_args(kind):
             return str(value)
         expected = f"one of {list(get_args(kind))}"
-    elif kind is int:
+    elif value is None and kind == int | None:
+        return None
+    elif kind in (int, int | None):
         lowest = int(name not in _MAY_BE_ZERO)
         if is_count(value, lowest):
             return int(value)

@@ -10,11 +10,12 @@ import torch
 from scvi.train import TrainingPlan
 from torch import Tensor
 
+from scvi_graph.clustering import Partition
 from scvi_graph.module import GraphModule, Minibatch
 from scvi_graph.settings import ClusteringSettings
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._inference import embed
-from scvi_graph.train._self_training import ClusterTargets, clustering_data, place_head
+from scvi_graph.train._self_training import ClusterTargets, place_head
 from scvi_graph.utils.serialization import from_plain, to_plain
 
 
@@ -28,13 +29,13 @@ class TrainingState:
 
 
 class GraphTrainingPlan(TrainingPlan):
-    """Pretrains, partitions the cells into `n_clusters` or as many as it finds, and self-trains."""
+    """Pretrains, has the clustered cells partitioned given their embedding, and self-trains."""
 
     module: GraphModule
 
-    def __init__(self, module: GraphModule, settings: ClusteringSettings, n_clusters: int | None):
+    def __init__(self, module: GraphModule, settings: ClusteringSettings, partition: Callable[[np.ndarray], Partition]):
         super().__init__(module)
-        self.settings, self.n_clusters = settings, n_clusters
+        self.settings, self.partition = settings, partition
         self.state = TrainingState()
         self.snapshot_every: int | None = None
         #: Whether a logger or callback reads the losses. Lightning's logging costs as much as a step.
@@ -138,11 +139,9 @@ class GraphTrainingPlan(TrainingPlan):
         )
 
     def _start_clusters(self) -> None:
-        data, module, method = self.data, self.module, self.settings.partition
-        module.pretrained_encoder.load_state_dict(module.encoder.state_dict())
-        cells, rng = clustering_data(data.graph, data.training_set), np.random.default_rng(data.seed)
-        clusters = self._agree(lambda latent: ClusterTargets.start(latent, cells, method, self.n_clusters, rng))
-        place_head(module, clusters.centres, clusters.hierarchy)
+        self.module.pretrained_encoder.load_state_dict(self.module.encoder.state_dict())
+        clusters = self._agree(lambda latent: ClusterTargets.start(latent, self.partition(latent)))
+        place_head(self.module, clusters.centres, clusters.leaf_clusters)
 
     def _agree(self, decide: Callable[[np.ndarray], ClusterTargets]) -> ClusterTargets:
         """Let rank 0 decide from the clustered cells' embedding, and tell the others."""
@@ -159,16 +158,21 @@ class GraphTrainingPlan(TrainingPlan):
 
     def _targets_of(self, positions: Tensor, clusters: ClusterTargets) -> Tensor:
         if self._targets is None:
-            clustered, targets = map(torch.from_numpy, (self.data.training_set.clustered, clusters.targets))
-            self._targets = clustered.to(self.device), targets.to(self.device)
-        return self._targets[1][torch.searchsorted(self._targets[0], positions)]
+            parts = self.data.training_set.clustered, clusters.labels if clusters.targets is None else clusters.targets
+            self._targets = torch.from_numpy(parts[0]).to(self.device), torch.from_numpy(parts[1]).to(self.device)
+        found = self._targets[1][torch.searchsorted(self._targets[0], positions)]
+        return (
+            found
+            if found.ndim > 1
+            else (found[:, None] == torch.arange(self.module.head.n_clusters, device=self.device)).float()
+        )
 
 
 class QueryTrainingPlan(GraphTrainingPlan):
     """Trains only the offsets of a query's categories: those after each covariate's first `n_frozen`."""
 
     def __init__(self, module: GraphModule, n_frozen: tuple[int, ...]):
-        super().__init__(module.requires_grad_(False), ClusteringSettings(), None)
+        super().__init__(module.requires_grad_(False), ClusteringSettings(), None)  # type: ignore[arg-type]
         self.n_frozen = n_frozen
         for offsets in module.covariate_offsets():
             offsets.requires_grad_(True)

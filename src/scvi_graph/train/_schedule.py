@@ -7,7 +7,7 @@ from typing import Self
 from scvi_graph.settings import TrainingSettings
 
 _MAX_EPOCH_STEPS = 50
-_CELLS_AT_BASE_STEPS = 15_000
+_CELLS_AT_BASE_STEPS, _GROUPS_AT_BASE_STEPS = 15_000, 80
 _WARM_UP = 0.15  # of a phase
 
 
@@ -22,12 +22,15 @@ class Schedule:
     finetune_epochs: int
 
     @classmethod
-    def plan(cls, settings: TrainingSettings, n_cells: int, n_ranks: int, max_epochs: int | None) -> Self:
+    def plan(
+        cls, settings: TrainingSettings, n_cells: int, n_groups: int, n_ranks: int, max_epochs: int | None
+    ) -> Self:
         """Spend the settings' budget of steps, cutting both phases alike to stay within `max_epochs`."""
         batch_size = min(settings.batch_size, max(n_cells // n_ranks, 2))
         epoch_steps = min(math.ceil(n_cells / (batch_size * n_ranks)), _MAX_EPOCH_STEPS)
         # Ranks share the steps that a large set adds, down to those that any fit needs.
-        growth = max(1, min(math.sqrt(n_cells / _CELLS_AT_BASE_STEPS), settings.max_step_growth) / n_ranks)
+        need = max(n_cells / _CELLS_AT_BASE_STEPS, n_groups / _GROUPS_AT_BASE_STEPS)
+        growth = max(1, min(math.sqrt(need), settings.max_step_growth) / n_ranks)
         pretrain, finetune = (
             math.ceil(steps * growth / epoch_steps) for steps in (settings.pretrain_steps, settings.finetune_steps)
         )

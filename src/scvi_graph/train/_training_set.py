@@ -10,7 +10,6 @@ from scvi_graph.graph import GraphData
 from scvi_graph.preprocessing import Cells, Preprocessor, log_normalise
 from scvi_graph.utils.arrays import sample_of
 
-CLUSTERING_SAMPLE = 50_000
 MAX_TRAINING_ENTRIES = 100_000_000  # non-zero counts
 _FEWEST_CELLS = 15_000
 _VALIDATION_SAMPLE = 2048
@@ -55,12 +54,16 @@ class TrainingSet:
         preprocessor: Preprocessor,
         likelihood: str,
         split: list[np.ndarray],
+        clustered: np.ndarray,
         n_visited: int,
         rng: np.random.Generator,
     ) -> Self:
-        """Sample from the training and validation rows, and read their counts."""
+        """Take the `clustered` rows and a sample of the other training and validation rows, and read their counts."""
         n_affordable = max(int(MAX_TRAINING_ENTRIES / preprocessor.entries_per_cell), _FEWEST_CELLS)
-        training = sample_of(split[0], min(max(n_visited, CLUSTERING_SAMPLE), n_affordable), rng)
+        n_others = max(min(n_visited, n_affordable) - len(clustered), 0)
+        training = np.union1d(
+            clustered, sample_of(np.setdiff1d(split[0], clustered, assume_unique=True), n_others, rng)
+        )
         validation = sample_of(split[1], _VALIDATION_SAMPLE, rng)
         cells = np.union1d(training, validation)
         counts = data.take(None if len(cells) == len(data) else cells, preprocessor.genes)
@@ -70,7 +73,7 @@ class TrainingSet:
             totals = np.maximum(data.proteins[cells].sum(axis=1), 1)
             proteins = Modality(data.proteins[cells], totals / np.median(totals), np.ones_like(totals))
         genes = _genes(counts, graph.totals[cells], preprocessor.scaler.depth, likelihood)
-        return cls(cells, training, validation, sample_of(training, CLUSTERING_SAMPLE, rng), counts, genes, proteins)
+        return cls(cells, training, validation, np.searchsorted(cells, clustered), counts, genes, proteins)
 
 
 def _genes(counts: sparse.csr_array, totals: np.ndarray, depth: float, likelihood: str) -> Modality:

@@ -72,3 +72,8 @@ def scale_rows(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_arra
 def sample_of(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
     """Give all of `rows`, or a sorted random sample of `limit` of them."""
     return rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))
+
+
+def consecutive(labels: np.ndarray) -> np.ndarray:
+    """Renumber labels from 0 without gaps, in their order."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, group_means, sample_of
+from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, consecutive, group_means, sample_of
 from scvi_graph.utils.parallel import slices
 
 _N_ITERATIONS = 10
@@ -27,7 +27,7 @@ def kmeans(points: np.ndarray, n_clusters: int, rng: np.random.Generator, min_si
     seeds = points[sample_of(np.arange(len(points)), max(_SEEDING_SAMPLE, n_clusters), rng)]
     centres, _ = kmeans_plusplus(seeds, n_clusters, random_state=int(rng.integers(2**31)), n_local_trials=2)
     for _ in range(_N_ITERATIONS):
-        labels = _consecutive(nearest(points, centres))
+        labels = consecutive(nearest(points, centres))
         centres = group_means(points, labels, labels.max() + 1)
     return _dissolve_small(points, labels, centres, min_size)
 
@@ -35,6 +35,19 @@ def kmeans(points: np.ndarray, n_clusters: int, rng: np.random.Generator, min_si
 def small_groups(points: np.ndarray, most: int, cells_per_group: int, rng: np.random.Generator) -> np.ndarray:
     """Label points with up to `most` groups of similar ones, each large enough for its average to be saved."""
     return kmeans(points, int(np.clip(len(points) // cells_per_group, 1, most)), rng, FEWEST_CELLS_AVERAGED)
+
+
+def halves(points: np.ndarray) -> np.ndarray:
+    """Tell which of two means each point is nearer to, starting from a cut across the widest direction."""
+    centred = points - points.mean(axis=0)
+    along = centred @ centred[np.square(centred).sum(axis=1).argmax()]
+    for _ in range(_N_ITERATIONS // 2):
+        along = centred @ (along @ centred / (np.linalg.norm(along) + 1e-20))
+    is_second = along > 0
+    for _ in range(_N_ITERATIONS // 2 if is_second.any() and not is_second.all() else 0):
+        first, second = (side @ centred / side.sum(dtype=np.float32) for side in (~is_second, is_second))
+        is_second = centred @ (second - first) > (second @ second - first @ first) / 2
+    return is_second
 
 
 def _dissolve_small(points: np.ndarray, labels: np.ndarray, centres: np.ndarray, min_size: int) -> np.ndarray:
@@ -48,8 +61,4 @@ def _dissolve_small(points: np.ndarray, labels: np.ndarray, centres: np.ndarray,
         alive[smallest] = False
         moved = labels == smallest
         labels[moved] = np.flatnonzero(alive)[nearest(points[moved], centres[alive])]
-    return _consecutive(labels)
-
-
-def _consecutive(labels: np.ndarray) -> np.ndarray:
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+    return consecutive(labels)

@@ -1,16 +1,20 @@
 """Nearest neighbours: exact for small sets, from an inverted file beyond."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy import sparse
 
 from scvi_graph.utils._faiss import faiss
-from scvi_graph.utils.parallel import progress, slices
+from scvi_graph.utils.parallel import map_pieces, progress, slices
+from scvi_graph.utils.sparse_rows import compiled
 
 # Comparing all pairs takes quadratic time, which even a GPU cannot afford for millions of points.
 _EXACT_UP_TO, _EXACT_ON_DEVICE_UP_TO = 20_000, 300_000
 _N_PROBES = 8
-_QUERY_CHUNK = 100_000
+_EXACT_CHUNK, _QUERY_CHUNK = 2000, 100_000
+_BLOCK_ENTRIES = 400_000  # queries x points: stays in the cache
 _DEVICE_CHUNK_ENTRIES = 2**29
 _CPU = torch.device("cpu")
 
@@ -24,10 +28,23 @@ def nearest_neighbors(
     if device.type != "cpu" and len(points) <= _EXACT_ON_DEVICE_UP_TO:
         distances, neighbors = brute_force(points, n_neighbors, device)
     elif len(points) <= _EXACT_UP_TO:
-        distances, neighbors = faiss.knn(points, points, n_neighbors)
+        pieces = [points[rows] for rows in slices(len(points), _EXACT_CHUNK)]
+        search = partial(closest, points, n_neighbors=n_neighbors)
+        distances, neighbors = map(np.vstack, zip(*map_pieces(search, pieces, "Finding neighbours"), strict=True))
     else:
         distances, neighbors = inverted_file(points, n_neighbors)
     return _self_first(distances, neighbors.astype(np.int32, copy=False))
+
+
+def closest(points: np.ndarray, queries: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give each query's squared distances to its nearest points and their positions, by comparing all pairs."""
+    table = np.vstack([-2 * points.T, np.square(points).sum(axis=1)]).astype(np.float32)
+    extended = np.column_stack([queries, np.ones(len(queries))]).astype(np.float32)
+    distances = np.full((len(queries), min(n_neighbors, len(points))), np.inf, dtype=np.float32)
+    neighbors = np.zeros(distances.shape, dtype=np.int32)
+    for rows in slices(len(queries), max(_BLOCK_ENTRIES // len(points), 64)):
+        _keep_smallest(extended[rows] @ table, distances[rows], neighbors[rows])
+    return distances + np.square(queries).sum(axis=1, keepdims=True), neighbors
 
 
 def adjacency_of(neighbors: np.ndarray, weight: float = 1) -> sparse.csr_array:
@@ -65,6 +82,22 @@ def inverted_file(points: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.
     for piece in progress(slices(len(points), _QUERY_CHUNK), "Finding neighbours"):
         distances[order[piece]], neighbors[order[piece]] = index.search(points[order[piece]], n_neighbors)
     return distances, neighbors
+
+
+@compiled
+def _keep_smallest(table: np.ndarray, values: np.ndarray, positions: np.ndarray) -> None:
+    """Sort each row's smallest entries into `values`. Nearly all entries fail the first comparison."""
+    for row in range(len(table)):
+        line, kept, places = table[row], values[row], positions[row]
+        worst = kept[-1]
+        for column in range(len(line)):
+            if line[column] < worst:
+                place = len(kept) - 1
+                while place and kept[place - 1] > line[column]:
+                    kept[place], places[place] = kept[place - 1], places[place - 1]
+                    place -= 1
+                kept[place], places[place] = line[column], column
+                worst = kept[-1]
 
 
 def _self_first(distances: np.ndarray, neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -35,7 +35,9 @@ def slices(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
-def map_slices[Result](work: Callable[[slice], Result], pieces: Sequence[slice], description: str) -> Iterator[Result]:
+def map_pieces[Piece, Result](
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], description: str
+) -> Iterator[Result]:
     """Yield `work(piece)` in order, keeping only a few results in flight."""
     n_threads = min(os.cpu_count() or 1, _MAX_THREADS, len(pieces))
     if n_threads <= 1:
