@@ -31,7 +31,7 @@ def with_evidence(
 
 
 def held_out_accuracy(first: np.ndarray, second: np.ndarray) -> float:
-    """Fit a linear discriminant on every other cell, and give the mean share of each side's other cells that it places."""
+    """Fit a linear discriminant on every other cell, and give its balanced accuracy on the rest."""
     if min(len(first), len(second)) < 2:
         return np.nan
     means = first[::2].mean(axis=0), second[::2].mean(axis=0)

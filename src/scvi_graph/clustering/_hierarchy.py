@@ -80,13 +80,14 @@ class Hierarchy:
         weakest = self.separations.min(initial=1e-9) * 0.99
         values = weakest, LEAF, np.nan, -1
         parts = self.separations, self.levels, self.accuracies, self.genes
-        grown = (np.insert(part, leaf, value, axis=0) for part, value in zip(parts, values, strict=True))
-        return type(self)(*grown, np.concatenate([self.sizes[:leaf], sizes, self.sizes[leaf + 1 :]]))
+        grown = [np.insert(part, leaf, value, axis=0) for part, value in zip(parts, values, strict=True)]
+        grown.append(np.concatenate([self.sizes[:leaf], sizes, self.sizes[leaf + 1 :]]))
+        return type(self)(*grown)
 
     def resized(self, sizes: np.ndarray) -> Self:
         """Give the leaves new sizes, and drop the empty ones. Of the splits around those, the strongest stays."""
         kept = np.flatnonzero(sizes)
-        spans = list(map(slice, kept[:-1], kept[1:]))
+        spans = list(map(slice, kept[:-1], kept[1:], strict=True))
         splits = np.array([span.start + self.separations[span].argmax() for span in spans], dtype=np.int64)
         levels = np.array([self.levels[span].min() for span in spans], dtype=np.int64)
         return type(self)(self.separations[splits], levels, self.accuracies[splits], self.genes[splits], sizes[kept])

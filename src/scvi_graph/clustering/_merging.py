@@ -13,7 +13,7 @@ _CHANCE_PAIRS = 5
 def merge(
     n_groups: int, costs: Callable[[int, np.ndarray], np.ndarray], sums: Sequence[np.ndarray], below: float = np.inf
 ) -> list[Merge]:
-    """Merge while some cost is `below` a bound. `costs` reads `sums`, whose rows are added up in place as groups join."""
+    """Merge while some cost is `below` a bound. `costs` reads `sums`, whose rows add up in place as groups join."""
     table = np.full((n_groups, n_groups), np.inf)
     for group in range(1, n_groups):
         table[group, :group] = table[:group, group] = costs(group, np.arange(group))

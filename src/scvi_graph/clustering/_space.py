@@ -86,7 +86,7 @@ def variable_genes(sample: Sample, rows: np.ndarray, n_genes: int) -> tuple[np.n
 
 def noise_edge(centred: np.ndarray, rng: np.random.Generator) -> float:
     """Give the largest variance along any direction once each column is permuted over the cells by itself."""
-    order, shifts = rng.permutation(len(centred)), rng.integers(len(centred), size=centred.shape[1])
+    order, shifts = rng.permutation(len(centred)), rng.integers(len(centred), size=(centred.shape[1],))
     permuted = _rotated(np.ascontiguousarray(centred[order].T), shifts)
     # Lanczos' method, as noise has many directions of nearly the largest variance.
     basis = np.zeros((min(_N_NOISE_ITERATIONS, *centred.shape), len(permuted)), dtype=np.float32)

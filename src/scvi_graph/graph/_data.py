@@ -111,8 +111,5 @@ def _make_landmarks(
     rows = sample_of(np.flatnonzero(~is_empty), _LANDMARK_SAMPLE, rng)
     groups = small_groups(points[rows], _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
     n_groups = groups.max() + 1
-    if isinstance(inputs, Scaled):
-        features = inputs.means(rows, groups)
-    else:
-        features = group_means(inputs[rows], groups, n_groups)
+    features = inputs.means(rows, groups) if isinstance(inputs, Scaled) else group_means(inputs[rows], groups, n_groups)
     return Landmarks(group_means(points[rows], groups, n_groups), features)

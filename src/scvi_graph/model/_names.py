@@ -33,7 +33,7 @@ class Clusters:
 
 @dataclass(frozen=True)
 class ClusterNames:
-    """For the levels at which the user changed something: each cluster's number and name, in the order of their sizes."""
+    """For the levels at which the user changed something: each cluster's number and name, by falling size."""
 
     changed: dict[str, dict[str, str]] = field(default_factory=dict)
 

@@ -59,7 +59,8 @@ def cluster_summary(
 def cluster_tree(engine: Engine, clusters: Clusters, genes: pd.Index) -> pd.DataFrame:
     """Give each row of the linkage matrix with its evidence."""
     hierarchy = engine.fitted.hierarchy
-    members, rows = [(name,) for name in clusters.names], []
+    members: list[tuple[str, ...]] = [(name,) for name in clusters.names]
+    rows = []
     for (left, right, separation, _), split in zip(*hierarchy.linkage(clusters.of_leaves), strict=True):
         sides = members[int(left)], members[int(right)]
         members.append(sides[0] + sides[1])

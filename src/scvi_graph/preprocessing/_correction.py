@@ -55,7 +55,7 @@ class Correction:
         groups: np.ndarray,
         rng: np.random.Generator,
     ) -> Self:
-        """Estimate the offsets from the cells `rows`, whose `groups` are known, and more cells of batches short of those."""
+        """Estimate the offsets from the cells `rows`, whose `groups` are known, and more cells of small batches."""
         fitted = cls._of_groups(unit_rows(points[rows]), batches[rows], n_batches, groups)
         is_spare = points.any(axis=1) & (batches > 0)
         is_spare[rows] = False

@@ -29,7 +29,7 @@ class BatchEffects:
 
     @classmethod
     def fit(cls, values: np.ndarray, batches: np.ndarray, groups: np.ndarray) -> Self:
-        """Fit value = group + batch by least squares, then what is left in each pair, and shrink both by their noise."""
+        """Fit value = group + batch by least squares, then what is left in each pair, and shrink both by noise."""
         table = cross_table(batches, groups).astype(np.float32)
         found, pairs = np.unique(batches * table.shape[1] + groups, return_inverse=True)
         of_batch, of_group = np.divmod(found, table.shape[1])

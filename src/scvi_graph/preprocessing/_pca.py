@@ -44,5 +44,5 @@ def project(scaled: Scaled, components: np.ndarray, device: torch.device = _CPU)
 def sparse_product(matrix: sparse.csr_array, dense: np.ndarray, device: torch.device = _CPU) -> np.ndarray:
     """Give `matrix @ dense` in float32. An embedding bag is a CSR product, and several times faster than SciPy's."""
     parts = matrix.indices, matrix.indptr[:-1].astype(matrix.indices.dtype), matrix.data, dense
-    columns, starts, values, table = (torch.from_numpy(np.require(part, None, "WC")).to(device) for part in parts)
+    columns, starts, values, table = (torch.from_numpy(np.require(part, None, ["W", "C"])).to(device) for part in parts)
     return embedding_bag(columns, table, starts, mode="sum", per_sample_weights=values).cpu().numpy()
