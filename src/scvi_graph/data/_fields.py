@@ -137,13 +137,19 @@ def is_whole(matrix: Any) -> bool:
     return not (np.asarray(head.data if sparse.issparse(head) else head) % 1).any()
 
 
-def _column(data: Any, modality: str | None, key: Any) -> pd.Series:
+def obs_column(data: Any, modality: str | None, key: Any) -> pd.Series:
+    """Give a column of `obs`, or raise a `ValueError` that lists those there are."""
     obs = _modality(data, modality).obs
     if not isinstance(key, str) or key not in obs:
         raise ValueError(f"{key!r} is not a column of obs, which has {list(obs)}.")
-    if n_missing := int(obs[key].isna().sum()):
-        raise ValueError(f"obs[{key!r}] is missing for {n_missing:,} cells. Fill in their values, or drop those cells.")
     return obs[key]
+
+
+def _column(data: Any, modality: str | None, key: Any) -> pd.Series:
+    column = obs_column(data, modality, key)
+    if n_missing := int(column.isna().sum()):
+        raise ValueError(f"obs[{key!r}] is missing for {n_missing:,} cells. Fill in their values, or drop those cells.")
+    return column
 
 
 def _modality(data: Any, name: str | None) -> Any:

@@ -14,6 +14,7 @@ from scvi_graph.data._counts import get_counts
 from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names, numbers
 from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import gene_columns, list_some, match_names
+from scvi_graph.data._labels import read_labels
 from scvi_graph.preprocessing import Cells, Counts
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, notice
 from scvi_graph.utils.limits import MAX_CELLS, MAX_GENES, check_limit
@@ -74,6 +75,14 @@ class CellManager(AnnDataManager):
         return np.column_stack(
             [np.empty((self.adata.n_obs, 0)), *(numbers(self.adata, modality, key) for key in keys)]
         ).astype(np.float32)
+
+    def labels(self) -> pd.Categorical | None:
+        """Give each cell's label, if there is a `labels_key`."""
+        arguments = self.registry["setup_args"]
+        if (key := arguments["labels_key"]) is None:
+            return None
+        modality = (arguments.get("modalities") or {}).get("labels_key")
+        return read_labels(self.adata, modality, key, arguments["unlabeled_category"])
 
     def batch_codes(self, batches: Any) -> list[int]:
         """Give the engine's codes of one batch or several."""
@@ -136,7 +145,10 @@ def check_and_register(data: Data, setup: dict[str, Any], **options: Any) -> Ann
     check_limit(manager.rna.n_vars, MAX_GENES, "genes", "Cells must be the rows.")
     if manager.rna.is_view and manager.rna.isbacked:
         raise ValueError("A view of a backed file cannot be set up. Call `.to_memory()` on it, or use the whole file.")
+    if setup["setup_args"]["labels_key"] is None and setup["setup_args"]["unlabeled_category"] is not None:
+        raise ValueError("`unlabeled_category` needs a `labels_key`.")
     manager.continuous()
+    manager.labels()
     counts = [get_counts(*field.locate(data)) for field in manager.counts]
     if counts[0].is_fractional:
         notice("Some counts are fractional. They are used as they are; make sure that they are not normalised.")

@@ -18,6 +18,7 @@ from scvi_graph.engine._checks import (
     report_clipping,
     report_empty,
 )
+from scvi_graph.engine._classifier import Classifier
 from scvi_graph.engine._novelty import NoveltyDetector
 from scvi_graph.graph import GraphData, Landmarks
 from scvi_graph.module import MODULES, GraphModule, Sizes
@@ -47,6 +48,7 @@ class Fitted:
     landmarks: Landmarks
     hierarchy: Hierarchy
     detector: NoveltyDetector
+    classifier: Classifier | None = None
 
 
 @dataclass(frozen=True)
@@ -219,6 +221,11 @@ class Engine:
         """Give how unlike the training cells each cell is."""
         is_new = (cells.covariates >= self.n_reference_categories).any(axis=1)
         return self.fitted.detector.score(cells, graph, self.fitted.preprocessor, is_new)
+
+    def with_labels(self, cells: Cells, labels: np.ndarray, names: tuple[str, ...], seed: int) -> Self:
+        """Give an engine that has also learnt the cells' labels, which are -1 for a cell without one."""
+        classifier = Classifier.fit(self.fitted.preprocessor.transform(cells).components, labels, names)
+        return replace(self, state=replace(self.fitted, classifier=classifier))
 
     def with_hierarchy(self, hierarchy: Hierarchy) -> Self:
         """Give an engine whose levels lie elsewhere in the same tree."""

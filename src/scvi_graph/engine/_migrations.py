@@ -53,7 +53,7 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
 
     fields, setup = attributes["registry_"]["field_registries"], attributes["registry_"]["setup_args"]
     del fields["extra_categorical_covs"]
-    setup["continuous_covariate_keys"] = None
+    setup |= dict.fromkeys(("continuous_covariate_keys", "labels_key", "unlabeled_category"))
     for key, names in (("X", design["gene_names"]), ("proteins", design["protein_names"])):
         if names:
             fields[key]["state_registry"] |= {"column_names": names, "n_vars": len(names)}

@@ -16,6 +16,7 @@ from scvi.model.base import BaseModelClass
 
 from scvi_graph import tl
 from scvi_graph.data import (
+    UNASSIGNED,
     CellManager,
     Data,
     Fingerprint,
@@ -26,7 +27,7 @@ from scvi_graph.data import (
     known_names,
     reindex_genes,
 )
-from scvi_graph.engine import Embedding, Engine, Readout, decode, from_saved, to_saved
+from scvi_graph.engine import Embedding, Engine, QueryEngine, Readout, decode, from_saved, to_saved
 from scvi_graph.model import _arguments, _card, _files, _tables
 from scvi_graph.model._arguments import Indices
 from scvi_graph.model._names import ClusterNames, Clusters, Level
@@ -100,6 +101,8 @@ class GraphModel(BaseModelClass):
         batch_key: str | None = None,
         categorical_covariate_keys: Sequence[str] | None = None,
         continuous_covariate_keys: Sequence[str] | None = None,
+        labels_key: str | None = None,
+        unlabeled_category: Any = None,
         **kwargs: Any,
     ) -> None:
         """Check the cells and register them with the model.
@@ -118,6 +121,10 @@ class GraphModel(BaseModelClass):
             Further columns to correct for.
         continuous_covariate_keys
             Columns of numbers to correct for, such as cell-cycle scores or the mitochondrial share.
+        labels_key
+            Column of `obs` with cell types for `predict_labels` to learn. The clusters never depend on it.
+        unlabeled_category
+            The value in that column that marks cells without a label. A missing value does too.
         kwargs
             Passed to scvi-tools' `register_fields`.
         """
@@ -135,6 +142,8 @@ class GraphModel(BaseModelClass):
         categorical_covariate_keys: Sequence[str] | None = None,
         modalities: dict[str, str] | None = None,
         continuous_covariate_keys: Sequence[str] | None = None,
+        labels_key: str | None = None,
+        unlabeled_category: Any = None,
         **kwargs: Any,
     ) -> None:
         """Check a MuData's RNA, and optionally its proteins, and register them with the model.
@@ -154,6 +163,10 @@ class GraphModel(BaseModelClass):
             Proteins are used only if named here. Columns are otherwise read from `mdata.obs`.
         continuous_covariate_keys
             Columns of numbers to correct for, such as cell-cycle scores or the mitochondrial share.
+        labels_key
+            Column of `obs` with cell types for `predict_labels` to learn. The clusters never depend on it.
+        unlabeled_category
+            The value in that column that marks cells without a label. A missing value does too.
         kwargs
             Passed to scvi-tools' `register_fields`.
         """
@@ -286,7 +299,12 @@ class GraphModel(BaseModelClass):
             placement, trainer, shares, max_epochs, snapshot_every, checkpoint_dir, checkpoint_interval
         )
         with showing_progress(trainer.get("enable_progress_bar", True)):
-            result = replace(self._engine, settings=settings).fit(self._raw_cells(None, "Training"), options, _seed())
+            cells = self._raw_cells(None, "Training")
+            labels = None if isinstance(self._engine, QueryEngine) else self._manager(None).labels()
+            result = replace(self._engine, settings=settings).fit(cells, options, _seed())
+            if result is not None and labels is not None:
+                engine = result.engine.with_labels(cells, labels.codes, tuple(labels.categories), _seed())
+                result = replace(result, engine=engine)
         if result is None:
             return
         if result.state.clusters is not None:
@@ -357,6 +375,34 @@ class GraphModel(BaseModelClass):
             return pd.DataFrame(self._engine.probabilities(latent, clusters.of_leaves), cells, clusters.names)
         codes = self._engine.assign(latent, clusters.of_leaves)
         return pd.Series(pd.Categorical.from_codes(codes, clusters.names), index=cells, name="cluster")
+
+    def predict_labels(
+        self, adata: Data | None = None, soft: bool = False, indices: Indices | None = None
+    ) -> pd.Series | pd.DataFrame:
+        """Give each cell's label, or `"unassigned"` if the reference has no cells of its type.
+
+        The labels are those of `labels_key`. A model without any answers with its clusters' names.
+
+        Parameters
+        ----------
+        adata
+            Any cells; the model's own by default. They need no column of batches or labels.
+        soft
+            Give probabilities instead, cells x labels. The last column is `"unassigned"`, and each row sums to 1.
+        indices
+            Rows to take from the result for all of `adata`.
+        """
+        classifier, summary = self._engine.fitted.classifier, self.cell_summary(adata)
+        if classifier is None:
+            table = self.predict(adata, soft=True)
+        else:
+            components = self._engine.fitted.preprocessor.transform(self._raw_cells(adata, "Labelling")).components
+            table = pd.DataFrame(classifier.probabilities(components), summary.index, classifier.names)
+        is_unassigned = (summary["is_novel"] | summary["is_empty"]).to_numpy()
+        table = table.mul(~is_unassigned, axis=0).assign(**{UNASSIGNED: is_unassigned.astype(np.float32)})
+        table = table.iloc[_arguments.rows(indices, len(table))]
+        codes = table.to_numpy().argmax(axis=1)
+        return table if soft else pd.Series(pd.Categorical.from_codes(codes, table.columns), table.index, name="label")
 
     def cell_summary(
         self, adata: Data | None = None, indices: Indices | None = None, level: Level = "type"
