@@ -17,6 +17,11 @@ def test_names_as_the_report_spreadsheets_and_r_save_them(tmp_path, text):
     assert read_cluster_names(tmp_path / "names.csv") == {"0": "T; naïve, CD4, resting", "2": "NA"}
 
 
+def test_a_space_counts_within_quotes_and_not_before_them(tmp_path):
+    (tmp_path / "names.csv").write_text('cluster, name\n0, "T, ""naive"""\n1,"B, "\n')
+    assert read_cluster_names(tmp_path / "names.csv") == {"0": 'T, "naive"', "1": "B,"}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("0,T\n1,B\n", "headings"), ("cluster,name\n0,\n", "names no cluster"), ("cluster,name\n0,T\n0,B\n", "line 3")],

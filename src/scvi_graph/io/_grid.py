@@ -25,6 +25,7 @@ _FIELDS_PER_CHUNK = 2**21
 _MOST_LINES_IN_A_FIELD = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # h5ad and SVG cannot hold these.
 _QUOTED = re.compile(r'"[^"]*"')
+_SPACED = re.compile(r'(?:(?<=[,;\t]) )?("[^"]*")')
 _OPEN_QUOTE = re.compile(r'(^|[,;\s])"([^"]|"")*\Z')
 _FILLED = re.compile(r'[^,;\s"]')
 
@@ -69,8 +70,8 @@ def open_grid(path: Path) -> Iterator[Grid]:
 
 
 def _parse(rows: Iterable[Row], delimiter: str | None, columns: Sequence[int] | None, dtype: Any) -> np.ndarray:
-    # NumPy takes a quote for one only at the very start of a field.
-    texts = [row.text.replace(f'{delimiter} "', f'{delimiter}"') for row in rows]
+    # NumPy takes a quote for one only at the very start of a field, so the space before one goes.
+    texts = [_SPACED.sub(r"\1", row.text) if f'{delimiter} "' in row.text else row.text for row in rows]
     return np.loadtxt(texts, dtype, comments=None, delimiter=delimiter, usecols=columns, ndmin=2, quotechar='"')
 
 
