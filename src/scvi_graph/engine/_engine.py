@@ -19,6 +19,7 @@ from scvi_graph.engine._checks import (
     report_empty,
 )
 from scvi_graph.engine._classifier import Classifier
+from scvi_graph.engine._label_scores import LabelScores
 from scvi_graph.engine._novelty import NoveltyDetector
 from scvi_graph.graph import GraphData, Landmarks
 from scvi_graph.module import MODULES, GraphModule, Sizes
@@ -49,6 +50,7 @@ class Fitted:
     hierarchy: Hierarchy
     detector: NoveltyDetector
     classifier: Classifier | None = None
+    label_scores: LabelScores | None = None
 
 
 @dataclass(frozen=True)
@@ -224,8 +226,10 @@ class Engine:
 
     def with_labels(self, cells: Cells, labels: np.ndarray, names: tuple[str, ...], seed: int) -> Self:
         """Give an engine that has also learnt the cells' labels, which are -1 for a cell without one."""
-        classifier = Classifier.fit(self.fitted.preprocessor.transform(cells).components, labels, names)
-        return replace(self, state=replace(self.fitted, classifier=classifier))
+        components = self.fitted.preprocessor.transform(cells).components
+        classifier = Classifier.fit(components, labels, names)
+        scores = LabelScores.cross_validate(components, labels, names, seed)
+        return replace(self, state=replace(self.fitted, classifier=classifier, label_scores=scores))
 
     def with_hierarchy(self, hierarchy: Hierarchy) -> Self:
         """Give an engine whose levels lie elsewhere in the same tree."""

@@ -404,6 +404,15 @@ class GraphModel(BaseModelClass):
         codes = table.to_numpy().argmax(axis=1)
         return table if soft else pd.Series(pd.Categorical.from_codes(codes, table.columns), table.index, name="label")
 
+    def label_summary(self) -> pd.DataFrame:
+        """Describe the labels that were learnt from `labels_key`. A model without any gives no rows. It needs no data.
+
+        - `n_cells`: the training cells with that label.
+        - `accuracy`: the share of them for which it is the most probable label when they are held out, a third at a
+          time. They come from the training samples, so expect less for another donor or protocol.
+        """
+        return _tables.label_summary(self._engine)
+
     def cell_summary(
         self, adata: Data | None = None, indices: Indices | None = None, level: Level = "type"
     ) -> pd.DataFrame:

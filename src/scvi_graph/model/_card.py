@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from scvi_graph.data import known_names
 from scvi_graph.model._files import CARD_FILE, METADATA_FILE
@@ -40,13 +41,14 @@ tags:
 from scvi_graph import {name}
 
 reference = {name}.pull_from_hub("owner/repository")
-cells = {name}.load_query_data(query, reference).cell_summary()
+labels = {name}.load_query_data(query, reference).predict_labels()
 ```
 
-`query` holds raw counts, set up as below. Genes are matched by name, and its batches may be new.
+`query` holds raw counts, set up as below. Genes are matched by symbol or Ensembl id. It needs no column of labels,
+and its batches may be new.
 
 {setup}
-
+{labels}
 ## Clusters
 
 {clusters}
@@ -67,6 +69,15 @@ Preset: {preset}.
 
 </details>
 {proteins}"""
+
+_LABELS = """
+## Labels
+
+The most probable label is the right one for {accuracy:.1%} of held-out cells. They come from the training samples, so
+expect less for another donor or protocol.
+
+{table}
+"""
 
 
 def hub_files(
@@ -93,6 +104,7 @@ def hub_files(
         contents="The model was saved with its cells." if has_data else "The model was saved without its cells.",
         setup=_table(("Argument", "Value"), setup) if setup else "The counts are in `X`, and there are no batches.",
         clusters=_table(("Cluster", "Cells", "Top genes"), clusters),
+        labels=_labels(model.label_summary()),
         preset=_text(preset),
         settings=_table(("Setting", "Value"), list(asdict(model.settings).items())),
         n_genes=len(model.genes),
@@ -103,6 +115,14 @@ def hub_files(
     versions = version("scvi-tools"), version("anndata")
     metadata = require("scvi.hub", "hub").HubMetadata(*versions, type(model).__name__, model_parent_module="scvi_graph")
     return {CARD_FILE: card, METADATA_FILE: json.dumps(asdict(metadata), indent=4)}
+
+
+def _labels(summary: pd.DataFrame) -> str:
+    if summary.empty:
+        return ""
+    rows = [(label, f"{size:,}", f"{accuracy:.1%}") for label, size, accuracy in summary.itertuples()]
+    overall = np.average(summary["accuracy"], weights=summary["n_cells"])
+    return _LABELS.format(accuracy=overall, table=_table(("Label", "Cells", "Accuracy"), rows))
 
 
 def _table(header: tuple[str, ...], rows: list) -> str:

@@ -1,5 +1,6 @@
 """An engine's answers as tables."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def cell_summary(engine: Engine, clusters: Clusters, embedding: Embedding, cells
         "is_empty": graph.is_empty,
     }
     return pd.DataFrame(columns)
+
+
+def label_summary(engine: Engine) -> pd.DataFrame:
+    """Give each label's size and its accuracy on held-out cells."""
+    classifier, scores = engine.fitted.classifier, engine.fitted.label_scores
+    names, columns = ((), ([], [])) if classifier is None or scores is None else (classifier.names, astuple(scores))
+    return pd.DataFrame(dict(zip(("n_cells", "accuracy"), columns, strict=True)), pd.Index(names, name="label"))
 
 
 def cluster_outline(engine: Engine, clusters: Clusters, sizes: np.ndarray | None = None) -> pd.DataFrame:
