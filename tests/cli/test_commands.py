@@ -22,8 +22,9 @@ from scvi_graph import datasets
 from scvi_graph.cli import main
 from scvi_graph.model import load_model_class
 
-RESULTS = {"annotated.h5ad", "cells.csv", "clusters.csv", "embedding.png", "markers.csv", "report.html"}
-TRAINING_RESULTS = RESULTS | {"model", "ranked_genes.csv"}
+TABLES = {"cells.csv", "clusters.csv", "markers.csv", "quality.csv"}
+RESULTS = TABLES | {"annotated.h5ad", "embedding.png", "report.html", "run.json"}
+TRAINING_RESULTS = RESULTS | {"model", "ranked_genes.csv", "splits.csv"}
 
 
 def command(*arguments, out):
@@ -57,7 +58,7 @@ def trained(request, samples, tmp_path_factory):
 
 def test_run_finds_the_types_across_inputs(trained):
     out, adata = trained
-    assert names_in(out) == TRAINING_RESULTS
+    assert names_in(out) == TRAINING_RESULTS | {"batches.csv"}
     assert adjusted_rand_score(adata.obs["cell_type"], adata.obs["cluster"]) > 0.95
     assert {"batch:NA", "batch:$x$", "stability"} <= set(pd.read_csv(out / "clusters.csv"))
     assert not [name for name in (*adata.obs, *adata.uns) if name.startswith("_scvi")]
@@ -67,12 +68,20 @@ def test_the_saved_model_loads_with_the_annotated_cells(trained):
     out, adata = trained
     model = load_model_class(str(out / "model")).load(str(out / "model"), adata=adata.copy())
     assert model.predict().tolist() == adata.obs["cluster"].tolist()
+    for level in ("class", "type", "subtype"):
+        assert model.predict(level=level).tolist() == adata.obs[f"cluster_{level}"].tolist()
+
+
+def test_the_tables_and_the_report_say_what_linked_the_batches(trained):
+    batches = pd.read_csv(trained[0] / "batches.csv", keep_default_na=False)
+    assert batches[["batch", "linking_clusters"]].to_numpy().tolist() == [["NA", "0; 1; 2"], ["$x$", "0; 1; 2"]]
+    assert (trained[0] / "report.html").read_text(encoding="utf-8").count("by the clusters 0, 1, 2.") == 2
 
 
 def test_map_gives_new_cells_the_clusters_of_their_types(trained, samples, tmp_path):
     (reference, known), (folder, types) = trained, samples
     new = command("map", reference, folder / "new.csv.gz", out=tmp_path)
-    assert names_in(tmp_path) == RESULTS
+    assert names_in(tmp_path) == RESULTS | {"predicted_labels.csv"}
     usual = pd.crosstab(known.obs["cell_type"], known.obs["cluster"]).idxmax(axis=1)
     assert np.mean(new.obs["cluster"].to_numpy() == usual[types[new.obs_names]].to_numpy()) > 0.95
 
@@ -93,6 +102,12 @@ def test_antibodies_train_and_map(samples, tmp_path, capsys):
     trained = command("run", path, "--protein", "--n-clusters", 3, "--max-epochs", 20, out=tmp_path / "run")
     mapped = command("map", tmp_path / "run", path, out=tmp_path / "map")
     assert np.mean(trained.obs["cluster"] == mapped.obs["cluster"]) > 0.95
+    markers = pd.read_csv(tmp_path / "run" / "markers.csv").query("feature_type == 'antibody'")
+    assert len(markers)
+    for group, name in markers[["group", "gene"]].to_numpy():
+        counts, inside = adata.to_df()[name].to_numpy(), (trained.obs["cluster"] == str(group)).to_numpy()
+        assert counts[inside].mean() > counts[~inside].mean()
+    assert f"{name} (antibody)" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
     assert main(["map", str(tmp_path / "run"), str(samples[0] / "new.csv.gz"), "--out", str(tmp_path / "x")]) == 1
     assert "antibody counts" in capsys.readouterr().err
 
@@ -150,7 +165,7 @@ def test_untidy_input_gets_notices_and_a_label_for_every_cell(run, cells, capsys
     for notice in ("fractional", "have no counts", "16 principal components", "too few to correct"):
         assert printed.count(notice) == 1
         assert notice in report
-    assert "<script>" not in report
+    assert "<script>" not in report.partition('<script id="plotly">')[0]
     result = anndata.read_h5ad("out/annotated.h5ad")
     assert result.obs["cluster"].notna().sum() == 129
     assert result.obs["cluster"].iloc[109:].nunique() == 1
@@ -178,6 +193,20 @@ def test_one_cluster_of_a_few_cells_still_gets_its_report(run, cells, preset):
     assert run(cells[:9].copy(), f"--n-clusters 1 --preset {preset}") == 0
     assert names_in(Path("out")) == TRAINING_RESULTS
     assert pd.read_csv("out/clusters.csv")["n_cells"].tolist() == [9]
+
+
+def test_the_chosen_level_is_the_cluster_and_continuous_covariates_reach_the_model(run, cells, capsys):
+    cells.obs["cycle"] = np.linspace(0, 1, cells.n_obs)
+    assert run(cells, "--level subtype --continuous-covariate-keys cycle") == 0
+    table = pd.read_csv("out/cells.csv")
+    assert table["cluster"].equals(table["cluster_subtype"])
+    assert table.groupby("cluster_subtype")["cluster_type"].nunique().max() == 1
+    assert len(pd.read_csv("out/splits.csv")) == table["cluster"].nunique() - 1
+    setup = load_model_class("out/model").load_registry("out/model")["setup_args"]
+    assert list(setup["continuous_covariate_keys"]) == ["cycle"]
+    cells.to_df().to_csv("without.csv")
+    assert main(["map", "out", "without.csv", "--out", "mapped"]) == 1
+    assert "needs the column 'cycle'" in capsys.readouterr().err
 
 
 @pytest.mark.slow

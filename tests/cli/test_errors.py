@@ -29,7 +29,8 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "arguments", ["", "run", "run a.h5ad", "demo --n-clusters 0", "demo --model x", "demo --seed -1"]
+    "arguments",
+    ["", "run", "run a.h5ad", "run --out x", "name x", "demo --n-clusters 0", "demo --model x", "demo --seed -1"],
 )
 def test_wrong_usage_is_one_line(capsys, arguments):
     with pytest.raises(SystemExit) as stop:
@@ -53,6 +54,9 @@ def test_wrong_usage_is_one_line(capsys, arguments):
         ("run cells.h5ad --gene-sets mouse.gmt", "same species"),
         ("run cells.h5ad --layer x", "--layer can be: none"),
         ("run unclear.csv", "--genes-in 'rows' or --genes-in 'columns'"),
+        ("run cells.h5ad --markers mouse.gmt", "same species"),
+        ("run cells.h5ad --reference cells.h5ad", "is not a folder with a model.pt"),
+        ("run cells.h5ad --continuous-covariate-keys cycle", "--continuous-covariate-keys 'cycle' is not a column"),
         ("map cells.h5ad cells.h5ad", "Pass the model first"),
     ],
 )

@@ -48,16 +48,17 @@ def test_the_script_on_the_command_line_page_writes_the_results(read, tmp_path, 
     adata = scvi_graph.datasets.simulate(200, 100, 3)
     adata[:100].copy().write_h5ad("control.h5ad")
     adata[100:].copy().write_h5ad("treated.h5ad")
-    exec(re.findall(r"```python\n(.*?)```", read("docs/cli.md"), re.DOTALL)[-1], {})
+    exec(re.findall(r"```python\n(.*?)```", read("docs/cli/python-and-r.md"), re.DOTALL)[-1], {})
     assert {"model", "annotated.h5ad", "report.html"} <= {path.name for path in (tmp_path / "both").iterdir()}
     assert '"batch:treated"' in (tmp_path / "both" / "clusters.csv").read_text(encoding="utf-8")
 
 
-def test_the_command_line_page_has_every_option(read, capsys):
+def test_the_command_line_pages_have_every_option(read, repository, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args(["run", "--help"])
     option = re.compile(r"--[a-z][a-z-]*[a-z]")
-    assert set(option.findall(read("docs/cli.md"))) == set(option.findall(capsys.readouterr().out)) - {"--help"}
+    pages = " ".join(map(read, ["docs/cli.md", *repository.glob("docs/cli/*.md")]))
+    assert set(option.findall(pages)) == set(option.findall(capsys.readouterr().out)) - {"--help"}
 
 
 def test_the_limits_page_has_every_limit(read):

@@ -3,7 +3,7 @@
 import base64
 import re
 from html.parser import HTMLParser
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from xml.etree import ElementTree
 
 import anndata
@@ -25,28 +25,34 @@ IN_TABLES = ["<script>", "'=SUM(A1)", "a/b", "NA", "$x$"]
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags, self.links, self.text = [], [], ""
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.links += [value for name, value in attrs if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.text += data
+        self.text += data if self.lasttag != "script" else ""
 
 
 def read_table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def write(adata, codes, folder, **options):
+def write(adata, codes, folder, marks=MappingProxyType({}), **options):
     """Write the results of a model that put the cells in the clusters `codes`."""
     clusters = pd.Categorical(codes.astype(str))
-    columns = {"cluster": clusters, "confidence": 0.9, "novelty": 0.1, "is_novel": False, "is_empty": False}
+    columns = {"cluster": clusters, "confidence": 0.9, "novelty": 0.1, "is_novel": False, "is_empty": False, **marks}
     latent = np.random.default_rng(0).normal(10 * codes[:, None], size=(adata.n_obs, 2))
     cells = pd.DataFrame(columns, index=adata.obs_names)
-    model = SimpleNamespace(cell_summary=lambda: cells, get_latent_representation=lambda: latent)
+    model = SimpleNamespace(
+        cell_summary=lambda level: cells,
+        predict=lambda level: cells["cluster"],
+        get_latent_representation=lambda: latent,
+        label_summary=lambda: pd.DataFrame({"n_cells": 10, "accuracy": 1.0}, index=["B", "T"]),
+        genes=adata.var_names,
+    )
     results = analyze(model, adata, is_query=True, **options)
     write_results(adata, results.tables, folder)
     write_report(results, folder, "<script>", {"seed": 0}, ["a <b>note</b>"])
@@ -92,13 +98,39 @@ def test_scores_are_of_the_labelled_cells(written):
 
 def test_report_is_self_contained_and_shows_names_as_text(written):
     page = Page(written[0] / "report.html")
-    assert not page.tags & {"script", "link", "b"}
+    assert [tag for tag in page.tags if tag in ("script", "link", "b")] == ["script"] * 3  # Data, plotly and ours.
     assert all(name in page.text for name in [*NAMES, "a <b>note</b>"])
     drawings = [base64.b64decode(link.removeprefix("data:image/svg+xml;base64,"), validate=True) for link in page.links]
     texts = [{text.text for text in ElementTree.fromstring(svg).iterfind(".//{*}text")} for svg in drawings]
-    assert sum(set(NAMES) <= text for text in texts) == 5  # Markers, and two plots each of labels and batches.
+    assert sum(set(NAMES) <= text for text in texts) == 3  # Markers, labels and batches.
     assert not any(re.search(rb'href="(?!#|data:)', svg) for svg in drawings)
     assert not pyplot.get_fignums()
+
+
+def test_marked_cells_are_listed_but_count_in_no_size_or_marker(tmp_path):
+    adata, rows = datasets.simulate(120, 40, 2), np.arange(120)
+    marks = {"is_empty": rows < 10, "is_low_quality": rows < 16, "is_doublet": (rows >= 14) & (rows < 60)}
+    adata.X = adata.X.toarray()
+    adata.X[:, 0] = 500 * ((rows < 60) & (rows % 2 == 0))
+    results = write(adata, rows % 2, tmp_path, marks)
+    assert "10 empty (is_empty), 6 low quality (is_low_quality), 44 doublet" in results.summary()
+    assert len(read_table(tmp_path / "cells.csv")) == 120
+    assert results.tables["clusters"]["n_cells"].tolist() == [30, 30]
+    assert adata.var_names[0] not in set(results.tables["markers"]["gene"])
+    quality = results.tables["quality"].set_index("quality")
+    assert quality["n_cells"].to_dict() == {"kept": 60, "empty": 10, "low quality": 6, "doublet": 44}
+    assert quality.loc["empty", "median_counts"] == np.median(adata.X[:10].sum(axis=1))
+    assert quality.loc["kept", "median_genes"] == np.median((adata.X[60:] > 0).sum(axis=1))
+
+
+def test_a_reference_names_a_cluster_only_by_a_majority(tmp_path):
+    labels = pd.Categorical(np.repeat(["B", "T", "T", "B", "unassigned", "unassigned", "B"], [16, 4, 9, 6, 5, 15, 5]))
+    predictions = pd.get_dummies(labels)
+    results = write(datasets.simulate(60, 20, 3), np.arange(60) // 20, tmp_path, predictions=predictions)
+    proposed = results.tables["proposed_names"]
+    assert proposed["name"].tolist() == ["B", "", ""]
+    assert "80% B and 20% T" in proposed["evidence"][0]
+    assert "(unassigned): 33.3%" in results.summary()
 
 
 def test_one_cluster_has_a_report_and_no_markers(tmp_path):

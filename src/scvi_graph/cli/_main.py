@@ -11,9 +11,10 @@ _INTERRUPTED, _TERMINATED = 128 + signal.SIGINT, 128 + signal.SIGTERM
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the ``scvi-graph`` command with `argv`, or with the arguments of the process, and give the exit status."""
-    args = build_parser().parse_args(argv)
-    named = (getattr(args, name, None) for name in ("reference", "metadata", "gene_sets"))
-    inputs = [path for path in (*args.inputs, *named) if path is not None]
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.command in ("run", "map") and bool(args.inputs) == bool(args.samples):
+        parser.error("give either inputs or --samples")
     stops: list[SystemExit] = []  # Libraries may swallow the exception, or raise another in its place.
 
     def terminate(*_: object) -> NoReturn:
@@ -24,10 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with collecting_notes(args.quiet) as notes:
             # These take seconds to import, which `--help` is spared.
-            from scvi_graph.cli._commands import run_command
+            from scvi_graph.cli._commands import files_read, run_command
             from scvi_graph.io import results_folder
 
-            with results_folder(args.out, args.overwrite, inputs) as folder:
+            with results_folder(args.out, args.overwrite, files_read(args)) as folder:
                 summary = run_command(args, folder, notes)
                 if stops:
                     raise stops[0]

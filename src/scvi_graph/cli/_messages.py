@@ -13,7 +13,7 @@ _NOT_FOR_USERS = r"(Observation|Variable|var_|obs_).*names|Cannot join columns|G
 # The library's messages name Python arguments. Here the user has options.
 _ARGUMENT = re.compile(
     r"`(layer|use_raw|modality|genome|genes_in|decimal|min_counts|metadata|batch_key|label_key|n_clusters|max_epochs|"
-    r"preset|out|overwrite)(?:=True|=('[^'`]*'|\w*))?`"
+    r"preset|out|overwrite|level|condition_key|sample_key|pair_key|continuous_covariate_keys)(?:=True|=('[^'`]*'|\w*))?`"
 )
 
 
@@ -73,4 +73,8 @@ def as_one_line(error: BaseException) -> str:
 
 def _for_command_line(message: str) -> str:
     line = " ".join(message.splitlines())
+    line = line.replace("`labels_key`", "--train-labels")
+    line = line.replace("go in categorical_covariate_keys", "go in --adjust-for")
+    line = re.sub(r"(?<!`)(pair_key='[^']*')", r"`\1`", line)
+    line = re.sub(r"`?contrast=\('(\w+)', '(\w+)'\)`?", r"--contrast \1 \2", line)
     return _ARGUMENT.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2] or ''}".strip(), line)

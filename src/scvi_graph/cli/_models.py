@@ -28,17 +28,18 @@ def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) ->
     model_class = getattr(models, args.model.upper())
     if batch_key is None and "batch" in adata.obs and adata.obs["batch"].nunique() > 1:
         logger.info("The column 'batch' is not corrected for. To do so, pass --batch-key batch.")
-    obs = adata.obs[[] if batch_key is None else [batch_key]]
-    data: Any = _counts_only(adata.layers[args.layer], obs, adata.var, args.layer)
+    setup = {"batch_key": batch_key, "continuous_covariate_keys": args.continuous_covariate_keys}
+    setup["labels_key"] = args.train_labels
+    data = _training_cells(adata, args.layer, setup, args.protein)
+    unlabeled = {"unlabeled_category": args.unlabeled_category}
     if args.protein:
-        data = MuData({"rna": data, "protein": _antibodies(adata, [PROTEINS], None)})
         logger.info(f"These antibodies are used: {listed(data['protein'].var_names, 30)}.")
-        modalities = {"rna_layer": "rna", "protein_layer": "protein", "batch_key": "rna"}
-        model_class.setup_mudata(data, rna_layer=args.layer, batch_key=batch_key, modalities=modalities)
+        modalities = {"rna_layer": "rna", "protein_layer": "protein"} | dict.fromkeys(setup, "rna")
+        model_class.setup_mudata(data, rna_layer=args.layer, modalities=modalities, **setup, **unlabeled)
     else:
         if PROTEINS[0] in adata.obsm:
             logger.info("The antibody counts are kept in the results, but only --protein uses them for clustering.")
-        model_class.setup_anndata(data, layer=args.layer, batch_key=batch_key)
+        model_class.setup_anndata(data, layer=args.layer, **setup, **unlabeled)
     model = model_class(data, n_clusters=args.n_clusters, preset=args.preset)
     logger.debug(f"Training {model_class.__name__}.")
     model.train(max_epochs=args.max_epochs, enable_progress_bar=sys.stdout.isatty() and not args.quiet)
@@ -46,12 +47,21 @@ def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) ->
     return model
 
 
+def reopen(adata: AnnData, folder: Path, seed: int) -> models.GraphModel:
+    """Load the model that :func:`fit` saved, with its cells."""
+    _silence_libraries()
+    scvi.settings.seed = seed
+    model_class = models.load_model_class(folder)
+    setup = model_class.load_registry(folder)["setup_args"]
+    return model_class.load(folder, _training_cells(adata, _layer(setup), setup, bool(setup.get("modalities"))))
+
+
 def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphModel:
     """Give a copy of a saved model that holds the new cells."""
     _silence_libraries()
     model_class = models.load_model_class(reference)
     setup = model_class.load_registry(reference)["setup_args"]
-    covariates = list(setup.get("categorical_covariate_keys") or ())
+    covariates = _covariates(setup)
     if missing := [key for key in covariates if key not in adata.obs]:
         raise ValueError(f"The model needs the column {missing[0]!r}, but the cells have {listed(adata.obs)}.")
     obs = adata.obs[covariates].copy()
@@ -62,7 +72,7 @@ def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphM
             "The model was trained without batches, so the new cells are not corrected toward its own. "
             "For that, train it with --batch-key input."
         )
-    query: Any = _counts_only(adata.layers[args.layer], obs, adata.var, setup.get("rna_layer", setup.get("layer")))
+    query: Any = _counts_only(adata.layers[args.layer], obs, adata.var, _layer(setup))
     if modalities := setup.get("modalities"):
         parts = {modalities["rna_layer"]: query}
         if (name := modalities.get("protein_layer")) is not None:  # The model picks its own by name.
@@ -70,6 +80,20 @@ def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphM
         query = MuData(parts)
     logger.debug(f"Mapping with {model_class.__name__}.")
     return model_class.load_query_data(query, reference)
+
+
+def _layer(setup: dict[str, Any]) -> str | None:
+    return setup.get("rna_layer", setup.get("layer"))
+
+
+def _covariates(setup: dict[str, Any]) -> list[str]:
+    return [key for kind in ("categorical", "continuous") for key in setup.get(f"{kind}_covariate_keys") or ()]
+
+
+def _training_cells(adata: AnnData, layer: str | None, setup: dict[str, Any], with_antibodies: bool) -> Any:
+    keys = [setup.get("batch_key"), setup.get("labels_key"), *_covariates(setup)]
+    rna = _counts_only(adata.layers[layer], adata.obs[list(dict.fromkeys(filter(None, keys)))], adata.var, layer)
+    return MuData({"rna": rna, "protein": _antibodies(adata, [PROTEINS], None)}) if with_antibodies else rna
 
 
 def _query_batches(obs: pd.DataFrame, key: str, inputs: list[Path]) -> Any:

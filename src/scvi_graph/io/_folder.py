@@ -11,8 +11,12 @@ from pathlib import Path
 
 ANNOTATED, PICTURE, REPORT = "annotated.h5ad", "embedding.png", "report.html"
 MODEL, WEIGHTS = "model", "model.pt"
-_TABLES = (f"{name}.csv" for name in ("cells", "clusters", "markers", "ranked_genes", "enrichment", "scores"))
-_RESULTS = (ANNOTATED, *_TABLES, PICTURE, REPORT)
+RECORD, PROPOSED_NAMES = "run.json", "proposed_names.csv"
+_TABLES = (
+    *("cells", "clusters", "splits", "batches", "quality", "markers", "ranked_genes"),
+    *("enrichment", "scores", "changed_genes", "changed_sizes", "learnt_labels", "predicted_labels"),
+)
+_RESULTS = (ANNOTATED, *(f"{name}.csv" for name in _TABLES), PROPOSED_NAMES, RECORD, PICTURE, REPORT)
 
 
 @contextmanager

@@ -39,6 +39,7 @@ def read(
     metadata: str | PathLike[str] | None = None,
     batch_key: str | None = None,
     label_key: str | None = None,
+    annotations: Sequence[str] = (),
 ) -> AnnData:
     """Read and check raw counts, in :ref:`any format of the command line <inputs>`, as cells x genes.
 
@@ -61,6 +62,8 @@ def read(
         A table of more columns for `obs`, with the cells' names in one of its columns.
     batch_key, label_key
         Columns that the cells must have, and that are never taken for genes. `"input"` is added if it is missing.
+    annotations
+        Further columns of a table that describe the cells, and are not genes.
     """
     if genes_in not in (None, "rows", "columns") or decimal not in (None, "point", "comma"):
         raise ValueError("`genes_in` can be 'rows' or 'columns', and `decimal` can be 'point' or 'comma'.")
@@ -70,7 +73,7 @@ def read(
         raise ValueError("A sample sheet lists all inputs, in its column 'path'.")
     found = [find_inputs([Path(one)]) for one in path["path"]]
     paths = [file for files in found for file in files]
-    parts, keys = {}, (batch_key, label_key)
+    parts, keys = {}, (batch_key, label_key, *annotations)
     for name, file in zip(name_inputs(paths), paths, strict=True):
         with naming_errors(file):
             part = read_file(file, layer, use_raw, modality, genome, genes_in=genes_in, decimal=decimal, keys=keys)

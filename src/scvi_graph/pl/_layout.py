@@ -10,6 +10,7 @@ from scvi_graph.tl._arguments import check_range
 from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.utils.parallel import progress, slices
 
+SAMPLE_SIZE = 5000
 _FEWEST_FOR_UMAP = 5
 _FEWEST_PER_GROUP = 30
 # UMAP's usual settings. `_A` and `_B` shape its curve for scanpy's `min_dist` of 0.5.
@@ -18,7 +19,9 @@ _N_ANCHORS, _N_LISTS_SEARCHED, _CELLS_PER_CHUNK = 6, 8, 100_000
 
 
 @with_shared_parameters
-def layout(latent: ArrayLike, groups: ArrayLike | None = None, *, max_cells: int = 5000, seed: int = 0) -> np.ndarray:
+def layout(
+    latent: ArrayLike, groups: ArrayLike | None = None, *, max_cells: int = SAMPLE_SIZE, seed: int = 0
+) -> np.ndarray:
     """Lay out an embedding in two dimensions, quickly even for very many cells.
 
     UMAP places a sample of the cells, and every other cell goes among its nearest sampled neighbours. As in any

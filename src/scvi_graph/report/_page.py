@@ -1,33 +1,29 @@
-"""One HTML file that needs no network, scripts or other files."""
+"""One HTML file that needs no network and no other file."""
 
-import base64
-import io
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from importlib import metadata, resources
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
-import numpy as np
 import pandas as pd
-from anndata import AnnData
-from matplotlib import colors, pyplot
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from plotly.offline import get_plotlyjs
 
-from scvi_graph import __version__, pl
 from scvi_graph.io._folder import PICTURE, REPORT
-from scvi_graph.pl._canvas import palette
-from scvi_graph.report._analysis import LAYOUT_KEY, Results, labelled
+from scvi_graph.io._spreadsheets import CONVERTED
+from scvi_graph.pl._layout import SAMPLE_SIZE
+from scvi_graph.report._analysis import LATENT_KEY, Results
+from scvi_graph.report._cell_data import describe_cells
+from scvi_graph.report._cluster_data import describe_clusters, describe_tree, records
+from scvi_graph.report._figures import draw_figures, save_overview
 
 logger = logging.getLogger(__name__)
 
-_MARKERS_LISTED, _MOST_DOTTED_GENES = 8, 45
 _TERMS_LISTED, _LARGEST_FDR = 5, 0.05
-# Text stays text, so that the browser finds a font for any script.
-_STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "scvi-graph", "savefig.dpi": 160}
+_SCRIPTS = ("common.js", "cells.js", "tree.js", "panel.js", "names.js", "main.js")
+_LIBRARIES = ("scvi-graph", "scvi-tools", "scanpy", "torch", "pydeseq2")
 
 
 def write_report(
@@ -46,92 +42,40 @@ def write_report(
     folder
         An existing folder, such as that of :func:`~scvi_graph.io.results_folder`.
     title, settings, notes
-        What to show at the top of the page.
+        What to show at the top of the page. The settings are in its methods too.
     """
     logger.debug("Drawing the report.")
-    with matplotlib.rc_context(_STYLE):
-        _save(_draw_overview(results), Path(folder, PICTURE))
-        figures = {name: _as_data_url(figure) for name, figure in _draw(results)}
-    loader, strict = jinja2.PackageLoader("scvi_graph.report", "."), jinja2.StrictUndefined
+    save_overview(results, Path(folder, PICTURE))
+    loader, strict = jinja2.PackageLoader("scvi_graph.report", "page"), jinja2.StrictUndefined
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=strict, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["decimal"] = lambda value: "n/a" if pd.isna(value) else f"{value:.2f}"
-    settings = {**(settings or {}), "layer": results.layer, "batch": results.batch_key, "label": results.label_key}
+    pages.filters["number"] = lambda value, form=".2f": "n/a" if pd.isna(value) else format(value, form)
+    pages.filters["records"] = records
+    keys = {"layer": results.layer, "batch": results.batch_key, "label": results.label_key, "level": results.level}
+    clusters, scripts = describe_clusters(results), resources.files("scvi_graph.report") / "page"
+    data = {"cells": describe_cells(results), "clusters": clusters, "tree": describe_tree(results)}
     page = pages.get_template("report.html.jinja").render(
         title=title,
-        version=__version__,
+        versions={name: metadata.version(name) for name in _LIBRARIES},
         results=results,
-        settings=settings,
+        tables=results.tables,
+        model_name=type(results.model).__name__,
+        umap_size=SAMPLE_SIZE,
+        n_latent=results.adata.obsm[LATENT_KEY].shape[1],
+        settings={name: _as_text(value) for name, value in {**(settings or {}), **keys}.items() if value is not None},
         notes=notes,
-        figures=figures,
-        clusters=_describe_clusters(results),
+        figures=draw_figures(results),
+        clusters=clusters,
+        data=data | {"converted": CONVERTED},
+        plotly=get_plotlyjs(),
+        script="\n".join((scripts / name).read_text(encoding="utf-8") for name in _SCRIPTS),
         terms=_best_terms(results.tables["enrichment"]) if "enrichment" in results.tables else None,
         files=sorted(path.name for path in Path(folder).iterdir()),
     )
     Path(folder, REPORT).write_text(page, encoding="utf-8")
 
 
-def _draw_overview(results: Results) -> Figure:
-    keys = [key for key in ("cluster", results.label_key) if key is not None]
-    margin = 2 * (len(keys) - 1)
-    figure, panels = pyplot.subplots(1, len(keys), figsize=(4.6 * len(keys) + margin, 4.6), layout="constrained")
-    for key, panel in zip(keys, np.ravel(panels), strict=True):
-        _draw_groups(results.adata, key, panel)
-    return figure
-
-
-def _draw_groups(adata: AnnData, key: str, ax: Axes | None = None) -> Figure:
-    # Batches and labels may be numbers, which would get a colour scale.
-    cells = AnnData(
-        obs=pd.DataFrame({key: adata.obs[key].astype("category")}), obsm={LAYOUT_KEY: adata.obsm[LAYOUT_KEY]}
-    )
-    place = "on data" if key == "cluster" else "right margin"
-    return pl.embedding(cells, key, use_rep=LAYOUT_KEY, legend_loc=place, ax=ax)
-
-
-def _draw(results: Results) -> Iterator[tuple[str, Figure]]:
-    adata, model = results.adata, results.model
-    yield "clusters", _draw_groups(adata, "cluster")
-    yield "confidence", pl.embedding(adata, "confidence", use_rep=LAYOUT_KEY)
-    if results.is_query:
-        yield "novelty", pl.embedding(adata, "novelty", use_rep=LAYOUT_KEY)
-    else:
-        yield "losses", pl.losses(model.history)
-        if len(summary := results.tables["clusters"].set_index("cluster")) > 1:
-            yield "tree", pl.cluster_tree(model.cluster_tree(), summary)
-            yield "stability", pl.stability(summary)
-        if len(levels := model.cluster_levels()) > 1:
-            yield "levels", pl.cluster_levels(levels)
-    if (key := results.batch_key) is not None:
-        yield "batches", _draw_groups(adata, key)
-        yield "composition", pl.batch_composition(adata, key)
-    if (key := results.label_key) is not None:
-        yield "labels", _draw_groups(adata, key)
-        yield "agreement", pl.agreement(labelled(adata, key), key)
-    markers = results.tables["markers"]
-    markers = markers[~markers["gene"].isin(adata.var_names[adata.var_names.duplicated()])]  # Plots find genes by name.
-    if len(markers):
-        n_genes = np.clip(_MOST_DOTTED_GENES // markers["group"].nunique(), 1, 4)
-        yield "markers", pl.marker_dotplot(adata, markers, n_genes=int(n_genes), layer=results.layer)
-
-
-def _save(figure: Figure, target: Path | io.BytesIO, **options: Any) -> None:
-    figure.savefig(target, **options)
-    pyplot.close(figure)
-
-
-def _as_data_url(figure: Figure) -> str:
-    drawing = io.BytesIO()
-    _save(figure, drawing, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
-
-
-def _describe_clusters(results: Results) -> list[dict[str, Any]]:
-    clusters, markers = results.tables["clusters"], results.tables["markers"]
-    best = markers.groupby("group")["gene"].apply(lambda genes: list(genes[:_MARKERS_LISTED]))
-    return [
-        {**cluster, "color": colors.to_hex(color), "markers": best.get(str(cluster["cluster"]), [])}
-        for cluster, color in zip(clusters.to_dict("records"), palette(len(clusters)), strict=True)
-    ]
+def _as_text(setting: object) -> str:
+    return ", ".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
 
 
 def _best_terms(enrichment: pd.DataFrame) -> list[dict[str, Any]]:
