@@ -3,7 +3,7 @@
 A protocol rescales genes in the same way for every type. Two types switch some genes on and off.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,13 +11,16 @@ import numpy as np
 #: A group of the first side and a group of the second.
 type Match = tuple[int, int]
 
-_SAME_CONTRAST, _SAME_SHIFT = 0.5, 0.35  # cosines
-_MOST_CANDIDATES = 40
+_SAME_CONTRAST, _SAME_SHIFT = 0.45, 0.35  # cosines
+_MOST_CANDIDATES, _MOST_PARALLELS = 40, 500
 _MOST_SWITCHED = 4  # Donors differ by a few genes, such as those of the sex chromosomes.
 _LARGEST_RESCALING = 0.6  # variance of the log fold changes
 _LARGEST_RESPONSE = 2.0  # A type's own response to a batch, relative to the common one, both squared.
-_AGREEMENT, _LEAST_AGREEMENT = 0.72, 0.45
-_FINER_THAN_EFFECT = 0.15
+_LEAST_AGREEMENT, _AGREEMENT = 0.35, 0.72  # cosines
+_NEARLY = 0.8  # of a better agreement
+_FINER_THAN_EFFECT = 0.2
+_SWITCH, _FEWEST_MARKERS = 2.0, 4  # a log fold change, and a number of genes
+_SWITCHED_BY_PROTOCOL = 0.1  # of the genes that it switches in the anchors, it may switch others in another type
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ class Profiles:
         own_squares, their_squares = (own**2 - self.noise).sum(axis=1), (theirs**2 - other.noise).sum(axis=1)
         return own_squares[:, None] + their_squares - 2 * own @ theirs.T
 
+    def directions(self, anchors: np.ndarray) -> np.ndarray:
+        """Give each group's difference from the mean of some `anchors`, at unit length once noise is allowed for."""
+        weights = np.eye(len(self.sizes), dtype=np.float32)
+        weights[:, anchors] -= 1 / len(anchors)
+        contrasts = weights @ self.values
+        squares = _beyond_noise(np.square(contrasts).sum(axis=1), weights**2 @ self.noise.sum(axis=1))
+        return contrasts / np.sqrt(squares)[:, None]
+
 
 def match_groups(
     first: Profiles, second: Profiles, known: list[Match], open_first: np.ndarray, open_second: np.ndarray
@@ -58,29 +69,21 @@ def match_groups(
     effect = max(float(weights @ first.distances(second)[ours, theirs]), 1e-3)
     shift = weights @ (first.values[ours] - second.values[theirs])
     left = first.distances(second, shift) - weights**2 @ (first.noise[ours] + second.noise[theirs]).sum(axis=1)
-
-    def agreement(own: int, other: int) -> float:
-        """Give the best cosine between the two groups' contrasts with a pair of anchors."""
-        contrasts, lengths = [], []
-        for side, group, fixed in ((first, own, ours), (second, other, theirs)):
-            contrasts.append(side.values[group] - side.values[fixed])
-            squares = np.square(contrasts[-1]).sum(axis=1)
-            lengths.append(np.maximum(squares - (side.noise[group] + side.noise[fixed]).sum(axis=1), squares / 3))
-        return float(((contrasts[0] * contrasts[1]).sum(axis=1) / np.sqrt(lengths[0] * lengths[1] + 1e-6)).max())
-
+    agreement = first.directions(np.unique(ours)) @ second.directions(np.unique(theirs)).T
     # The anchors show how well a true match can agree across these batches.
-    best = max(agreement(*pair) for pair in anchors) if len(anchors) > 1 else 1
-    least = float(np.clip(0.8 * best, _LEAST_AGREEMENT, _AGREEMENT))
-    found = [] if known else list(anchors)
-    for own in np.setdiff1d(open_first, ours):
-        other = int(left[own].argmin())
-        is_free = other in open_second and other not in theirs and left[:, other].argmin() == own
-        if is_free and left[own, other] <= _LARGEST_RESPONSE * effect and agreement(own, other) > least:
-            found.append((int(own), other))
-    if not found:
-        return found
-    flipped = _near_matches(second, open_second, [pair[::-1] for pair in found], effect)
-    return found + _near_matches(first, open_first, found, effect) + [(own, other) for other, own in flipped]
+    usual = float(np.median(agreement[ours, theirs])) if len(anchors) > 1 else 1
+    is_possible = (left <= _LARGEST_RESPONSE * effect) & (
+        agreement > np.clip(_NEARLY * usual, _LEAST_AGREEMENT, _AGREEMENT)
+    )
+    forward = _best_matches(first, np.setdiff1d(open_first, ours), agreement, is_possible, effect)
+    backward = _best_matches(second, np.setdiff1d(open_second, theirs), agreement.T, is_possible.T, effect)
+    shifted = replace(first, values=first.values - shift)
+    most = _MOST_SWITCHED + _SWITCHED_BY_PROTOCOL * max(switched_genes(first, second, *pair) for pair in anchors)
+    return ([] if known else anchors) + [
+        pair
+        for pair in forward + [(own, other) for other, own in backward]
+        if agreement[pair] >= usual or min(switched_genes(side, second, *pair) for side in (first, shifted)) <= most
+    ]
 
 
 def switched_genes(first: Profiles, second: Profiles, own: int, other: int) -> int:
@@ -102,25 +105,29 @@ def _parallel_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs:
     centre = first.values.mean(axis=0)
     own, other = first.values[ours] - centre, second.values[theirs] - centre
 
+    own_noise, other_noise = first.noise[ours].sum(axis=1), second.noise[theirs].sum(axis=1)
+
     def squared(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return np.maximum(
-            np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1) - 2 * left @ right.T, 1e-3
-        )
+        return np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1) - 2 * left @ right.T
 
     # The four axes are: our first group, their first, our second, and their second.
     across = squared(own, other)
     firsts, seconds = across[:, :, None, None], across[None, None]
     among_ours, among_theirs = squared(own, own)[:, None, :, None], squared(other, other)[None, :, None, :]
     diagonals = across[:, None, None, :] + across.T[None, :, :, None]
-    contrasts = (diagonals - firsts - seconds) / 2 / np.sqrt(among_ours * among_theirs)
-    shifts = (diagonals - among_ours - among_theirs) / 2 / np.sqrt(firsts * seconds)
-    are_two = ~np.eye(len(ours), dtype=bool)[:, None, :, None] & ~np.eye(len(theirs), dtype=bool)[None, :, None, :]
-    fits = np.where(are_two & (contrasts > _SAME_CONTRAST) & (shifts > _SAME_SHIFT), contrasts * shifts, 0)
-    if not fits.any():
-        return []
-    support = np.sqrt(fits.max(axis=3).sum(axis=2))
-    best = np.unravel_index((fits * support[:, :, None, None]).argmax(), fits.shape)
-    return [(ours[best[0]], theirs[best[1]]), (ours[best[2]], theirs[best[3]])]
+    own_lengths = _beyond_noise(among_ours, np.add.outer(own_noise, own_noise)[:, None, :, None])
+    other_lengths = _beyond_noise(among_theirs, np.add.outer(other_noise, other_noise)[None, :, None, :])
+    contrasts = (diagonals - firsts - seconds) / 2 / np.sqrt(own_lengths * other_lengths)
+    shifts = (diagonals - among_ours - among_theirs) / 2 / np.sqrt(np.maximum(firsts * seconds, 1e-6))
+    fits = np.where((contrasts > _SAME_CONTRAST) & (shifts > _SAME_SHIFT), contrasts * shifts, 0)
+    scores = fits * np.sqrt(fits.max(axis=3).sum(axis=2))[:, :, None, None]
+    candidates = np.argwhere(scores > 0)[np.argsort(-scores[scores > 0])[:_MOST_PARALLELS]]
+    for own_first, other_first, own_second, other_second in candidates:
+        pairs = [(ours[own_first], theirs[other_first]), (ours[own_second], theirs[other_second])]
+        # States, such as stress or the cell cycle, run parallel in any two types, but switch few genes.
+        if _shared_markers(first, second, *pairs) >= _FEWEST_MARKERS:
+            return pairs
+    return []
 
 
 def _rescaled_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs: np.ndarray) -> list[Match]:
@@ -131,14 +138,29 @@ def _rescaled_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs:
     return [pair for pair in mutual if switched_genes(first, second, *pair) <= _MOST_SWITCHED]
 
 
-def _near_matches(side: Profiles, candidates: np.ndarray, matches: list[Match], effect: float) -> list[Match]:
-    """Let groups share the match of one that differs from them far less than the batches do.
+def _shared_markers(first: Profiles, second: Profiles, one: Match, another: Match) -> int:
+    """Count the genes that both sides switch between two pairs of groups."""
+    product = np.ones(first.values.shape[1])
+    for side, groups in zip((first, second), np.array([one, another]).T, strict=True):
+        contrast = side.values[groups[0]] - side.values[groups[1]]
+        product *= contrast * (contrast**2 > 9 * side.noise[groups].sum(axis=0))
+    return int((product > _SWITCH**2).sum())
 
-    Across so strong an effect, such fine differences cannot be paired one by one. The tree finds them again.
+
+def _best_matches(
+    side: Profiles, groups: np.ndarray, agreement: np.ndarray, is_possible: np.ndarray, effect: float
+) -> list[Match]:
+    """Give each group the one that agrees best with it, unless that one agrees better with a rival.
+
+    A rival that differs from the group far less than the batches do shares its match: across so strong an effect, such
+    fine differences cannot be paired one by one. The tree finds them again.
     """
-    matched, partners = np.array(matches).T
-    distances = side.distances(side)[:, matched]
-    near = [
-        group for group in np.setdiff1d(candidates, matched) if distances[group].min() < _FINER_THAN_EFFECT * effect
-    ]
-    return [(group, partners[distances[group].argmin()]) for group in near]
+    partners = agreement[groups].argmax(axis=1)
+    rivals = agreement.argmax(axis=0)[partners]
+    is_alike = (rivals == groups) | (side.distances(side)[groups, rivals] < _FINER_THAN_EFFECT * effect)
+    is_match = is_possible[groups, partners] & is_alike
+    return list(zip(groups[is_match], partners[is_match], strict=True))
+
+
+def _beyond_noise(squares: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return np.maximum(squares - noise, squares / 3).clip(1e-3)

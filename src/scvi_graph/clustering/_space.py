@@ -44,7 +44,7 @@ def node_space(
         if groups is not None and sample.continuous.shape[1]:
             values -= sample.continuous[rows] @ fit_slopes(values, sample.continuous[rows], groups)
         if groups is not None and has_batches:
-            BatchEffects.fit(values, consecutive(sample.batches[rows]), groups).remove(values)
+            BatchEffects.fit(values, consecutive(sample.batches[rows]), groups).remove(values, rng)
         return values
 
     genes, means, variances, expected = variable_genes(sample, rows[fitted], _N_GENES + _SPARE_GENES * has_batches)

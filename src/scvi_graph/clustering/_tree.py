@@ -15,12 +15,11 @@ from scvi_graph.utils.neighbors import adjacency_of, nearest_neighbors
 
 _N_NEIGHBORS = 16
 _LEAST_LINKS, _LEAST_SHARED = 0.05, 0.01  # for each cell of the smaller side
-_FEW_LINKS = 6.0  # for each cell of the smaller side, times the markers of the clearest split
-_FAINTEST_TREE = 0.5  # markers
-_HANDFUL = 0.005  # of the cells
-_MANY_MARKERS, _MARKERS_WITHIN, _SHARE_POWER = 9.0, 0.25, 0.15
-_FEWEST_MARKERS = 0.05
-_CLASS_DISTANCE = 0.8
+_FEWEST_MARKERS, _MARKERS_WITHIN, _FAINTEST_TREE = 0.05, 0.25, 0.3
+# These place the level "type" where published annotations tend to lie. They were fitted on the development sets.
+_ISOLATION, _SIZE_POWER = 7.4, 0.4
+_RARE_CONTRAST, _RARITY_POWER = 200.0, 0.75
+_CLASS_SPREAD = 0.27  # of the widest split's
 _PRIORITY_POWER = 0.25
 
 
@@ -69,8 +68,8 @@ def arrange(points: np.ndarray, neighbors: np.ndarray, groups: np.ndarray) -> tu
 def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) -> tuple[np.ndarray, Hierarchy]:
     """Give each cell's leaf and the leaves' hierarchy, with one leaf for each group.
 
-    A split parts subtypes if genes mark it. It parts types if the sides also stand apart, in one of two ways: the graph
-    hardly links them, or far more genes mark this split than any split within the sides.
+    A split parts subtypes if genes mark it. It parts types in one of two ways: the graph hardly links its
+    sides, or one side is rare and far more genes mark this split than any split within the sides.
     """
     leaves, steps = arrange(data.points, data.neighbors, groups)
     splits, sizes = branches(steps), np.bincount(leaves)
@@ -95,12 +94,13 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
         inner = [values[np.r_[left.start : left.stop - 1, right.start : right.stop - 1]] for left, right in splits]
         return np.maximum([part.max(initial=0) for part in inner], values * including_own)
 
-    # Where even the clearest split has few markers, as in shallow counts or a small panel, all cells overlap more.
-    clearest = max((markers * np.minimum(shares / _HANDFUL, 1)).max(initial=0), _FAINTEST_TREE)
-    isolation = np.sqrt(_FEW_LINKS / clearest / links)
-    contrast = markers / (strongest_within(markers, False) + _MARKERS_WITHIN) / _MANY_MARKERS / shares**_SHARE_POWER
+    # Where the usual split has few markers, as in shallow counts or a small panel, all cells overlap more.
+    usual = max(np.exp(shares @ np.log(markers + 0.1) / max(shares.sum(), 1e-9)), _FAINTEST_TREE)
+    contrast = markers / (strongest_within(markers, False) + _MARKERS_WITHIN)
+    isolation = _ISOLATION * (contrast * shares) ** _SIZE_POWER / np.sqrt(links) / usual
+    rarity = contrast / shares**_RARITY_POWER / _RARE_CONTRAST
     marked = markers / _FEWEST_MARKERS * (1 - confounded) ** 2
-    apart = np.minimum(np.maximum(isolation, contrast) * (1 - confounded) ** 2, marked)
+    apart = np.minimum(np.maximum(isolation, rarity) * (1 - confounded) ** 2, marked)
     separations = strongest_within(apart)
     levels = np.select([separations >= 1, strongest_within(marked) >= 1], [TYPE, SUBTYPE], LEAF)
     # With a number given, large types come before a handful of odd cells.
@@ -111,5 +111,6 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     if n_types is not None:
         levels[levels == TYPE] = SUBTYPE
         levels[order[: n_types - 1]] = TYPE
-    levels[(levels == TYPE) & (strongest_within(distances * (apart >= 1)) >= _CLASS_DISTANCE)] = CLASS
+    spreads = strongest_within(distances * np.sqrt(shares) * (apart >= 1))
+    levels[(levels == TYPE) & (spreads > _CLASS_SPREAD * spreads.max(initial=0))] = CLASS
     return leaves, Hierarchy.without_evidence(separations, levels, sizes)

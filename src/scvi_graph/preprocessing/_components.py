@@ -70,11 +70,14 @@ def fit_components(
     """
     groups, gene_weights = consecutive(groups), (explained + _LEAST_EXPLAINED) ** settings.gene_weighting
     scaled *= gene_weights
+    damping = None
     if settings.batch_correction == "clusters" and np.ptp(batches):
-        BatchEffects.fit(scaled, batches, groups).remove(scaled)
+        damping = BatchEffects.fit(scaled, batches, groups).remove(scaled, rng)
     roots = np.sqrt(cell_weights)[:, None]
     scaled *= roots
     components = principal_components(scaled, n_components, _N_ITERATIONS, rng)[1]
     points = unit_rows(scaled @ components)
     residuals = points - group_means(points, groups, groups.max() + 1)[groups]
+    if damping is not None:
+        components = damping.before(components)
     return gene_weights[:, None] * components @ whitening(residuals, settings.whitening)

@@ -9,10 +9,25 @@ from typing import Self
 
 import numpy as np
 
+from scvi_graph.preprocessing._pca import principal_components
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, group_means, indicator
 
 # A few cells that stray into another batch's group must not move their whole batch.
 _RIDGE, _RIDGE_PER_CELL = 2.0, 0.02
+_MOST_DIRECTIONS, _GENE_DAMPING = 20, 10.0
+
+
+@dataclass(frozen=True)
+class Damping:
+    """A linear map that scales each column, and then takes a share off some orthogonal directions."""
+
+    scales: np.ndarray
+    directions: np.ndarray
+    shares: np.ndarray
+
+    def before(self, components: np.ndarray) -> np.ndarray:
+        """Fold this map into components that were fitted on damped values."""
+        return self.scales[:, None] * (components - self.directions * self.shares @ (self.directions.T @ components))
 
 
 @dataclass(frozen=True)
@@ -50,9 +65,24 @@ class BatchEffects:
         left -= (by_group @ left / in_group[:, None])[of_group]
         return cls(shifts, of_batch, of_group, _shrunk(left, noise / sizes) * is_linked[of_batch, None], pairs)
 
-    def remove(self, values: np.ndarray) -> None:
-        """Subtract the effects from the values that they were fitted on."""
-        values -= (self.shifts[self.batches] + self.offsets)[self.pairs]
+    def remove(self, values: np.ndarray, rng: np.random.Generator) -> Damping:
+        """Subtract the effects from the values that they were fitted on, and damp what they touched most.
+
+        An effect is stronger in some cells than in others, so much of it is left once its mean is gone. Each gene, and
+        then each direction of the effects, shrinks by how far these exceed the cells' own spread.
+        """
+        sizes = np.bincount(self.pairs).astype(np.float32)
+        effects, shares = self.shifts[self.batches] + self.offsets, sizes / sizes.sum()
+        values -= effects[self.pairs]
+        scales = (1 + _GENE_DAMPING * (shares @ np.square(effects)) / (values.var(axis=0) + 1e-9)) ** -0.5
+        values *= scales
+        weighted = effects * scales * np.sqrt(shares * len(shares))[:, None]
+        variances, directions = principal_components(weighted, _MOST_DIRECTIONS, 1, rng)
+        along = values @ directions
+        spreads = np.square(along - group_means(along, self.pairs, len(sizes))[self.pairs]).mean(axis=0)
+        taken = 1 - (1 + variances / (spreads + 1e-9)).astype(np.float32) ** -0.5
+        values -= along * taken @ directions.T
+        return Damping(scales, directions, taken)
 
 
 def linking_groups(table: np.ndarray) -> np.ndarray:
