@@ -11,7 +11,7 @@ import numpy as np
 #: A group of the first side and a group of the second.
 type Match = tuple[int, int]
 
-_SAME_CONTRAST, _SAME_SHIFT = 0.45, 0.35  # cosines
+_SAME_CONTRAST, _SAME_SHIFT = 0.5, 0.45  # cosines
 _MOST_CANDIDATES, _MOST_PARALLELS = 40, 500
 _MOST_SWITCHED = 4  # Donors differ by a few genes, such as those of the sex chromosomes.
 _LARGEST_RESCALING = 0.6  # variance of the log fold changes
@@ -19,7 +19,7 @@ _LARGEST_RESPONSE = 2.0  # A type's own response to a batch, relative to the com
 _LEAST_AGREEMENT, _AGREEMENT = 0.35, 0.72  # cosines
 _NEARLY = 0.8  # of a better agreement
 _FINER_THAN_EFFECT = 0.2
-_SWITCH, _FEWEST_MARKERS = 2.0, 4  # a log fold change, and a number of genes
+_SWITCH, _FEWEST_MARKERS = 2.0, 8  # a log fold change, and a number of genes
 _SWITCHED_BY_PROTOCOL = 0.1  # of the genes that it switches in the anchors, it may switch others in another type
 
 
