@@ -201,12 +201,10 @@ def test_the_same_input_twice_is_refused(tmp_path):
         read(tmp_path / "a.csv", tmp_path / "b" / ".." / "a.csv")
 
 
-def test_empty_droplets_need_a_decision(tmp_path):
+def test_empty_droplets_are_kept_unless_a_least_count_is_given(tmp_path):
     counts = sparse.vstack([100 * sparse.csr_matrix(COUNTS), sparse.csr_matrix((20_000, 4), dtype=int)])
     path = saved(AnnData(counts.tocsr()), tmp_path / "raw.h5ad")
-    with pytest.raises(ValueError, match="empty droplets"):
-        read(path)
-    assert [read(path, min_counts=n).n_obs for n in (0, 1400)] == [20_003, 2]
+    assert [read(path, min_counts=n).n_obs for n in (None, 0, 1400)] == [20_003, 20_003, 2]
 
 
 def test_metadata_is_matched_by_name(tmp_path):

@@ -54,6 +54,11 @@ class GeneNames:
             return self.names
         return tell_apart(_or_else(self.symbols, self.names), _or_else(self.ids, self.names))
 
+    @property
+    def is_mitochondrial(self) -> np.ndarray:
+        """Whether each gene's symbol is like `MT-CO1`, `mt-Co1` or `mt:CoI`, after any genome's prefix."""
+        return np.asarray(self.symbols.str.contains(r"(?:^|_)mt[-:.]", case=False), dtype=bool)
+
     def match(self, theirs: GeneNames) -> tuple[np.ndarray, np.ndarray]:
         """Give each gene's position among `theirs` or -1, and the mask of those left out as ambiguous.
 

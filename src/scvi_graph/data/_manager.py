@@ -104,7 +104,8 @@ class CellManager(AnnDataManager):
             if missing := [name for name, column in zip(names, found, strict=True) if column < 0]:
                 raise ValueError(f"The model needs all of its proteins, but these are missing: {list_some(missing)}.")
             proteins = get_counts(part, layer).take(None, found).copy()
-        return Cells(self.gene_counts(), columns, self.covariates(), self.n_categories, self.continuous(), proteins)
+        covariates = self.covariates(), self.n_categories, self.continuous()
+        return Cells(self.gene_counts(), columns, *covariates, proteins, GeneNames.of(self.rna.var).is_mitochondrial)
 
     def report_small_categories(self) -> None:
         """Name the batches that are left uncorrected."""

@@ -16,7 +16,8 @@ def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> Non
     """Refuse to train on too few cells."""
     if n_cells < (needed := max(_FEWEST_CELLS, n_clusters or 0)):
         raise ValueError(
-            f"Training needs at least {needed} cells with counts, and one for each cluster, but has {n_cells}."
+            f"Training needs at least {needed} cells with counts, and one for each cluster, but has {n_cells}. "
+            "Empty droplets, damaged cells and doublets do not count."
         )
 
 
@@ -27,8 +28,8 @@ def check_graph_memory(n_cells: int) -> None:
 
 def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> None:
     """Refuse a fit whose graph and embedding, training counts and one step would not fit."""
-    n_cells = len(cells)
-    per_cell = 8 * min(n_genes, cells.counts.n_entries / n_cells)
+    n_cells = max(len(cells.usable), 1)
+    per_cell = 8 * min(n_genes, cells.n_usable_entries / n_cells)
     n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
     kept = 2 * min(per_cell * min(n_cells, n_visited), 8 * MAX_TRAINING_ENTRIES)
     kept += 2 * per_cell * n_cells * (settings.encoder_input == "genes")
@@ -36,7 +37,7 @@ def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> Non
     batch_size = min(settings.batch_size, n_cells)
     step = batch_size * (100 * n_genes + 24 * batch_size)
     check_memory(
-        1300 * n_cells + edges + kept + step, "Training", "Use fewer cells or genes, or a smaller `batch_size`."
+        1300 * len(cells) + edges + kept + step, "Training", "Use fewer cells or genes, or a smaller `batch_size`."
     )
 
 
@@ -52,9 +53,9 @@ def report_clipping(n_cells: int, n_genes: int, settings: Settings) -> None:
 
 
 def report_empty(is_empty: np.ndarray) -> None:
-    """Say how many cells have no counts."""
+    """Say how many barcodes hold no cell."""
     if n_empty := int(is_empty.sum()):
         notice(
-            f"{n_empty:,} cells have no counts in the model's genes, the first at row {is_empty.argmax()}. "
-            "Their labels mean nothing; `cell_summary()` marks them as `is_empty`."
+            f"{n_empty:,} cells have no counts in the model's genes, or only ambient RNA, the first at row "
+            f"{is_empty.argmax()}. Their labels mean nothing; `cell_summary()` marks them as `is_empty`."
         )

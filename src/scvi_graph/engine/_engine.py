@@ -24,6 +24,7 @@ from scvi_graph.engine._novelty import NoveltyDetector
 from scvi_graph.graph import GraphData, Landmarks
 from scvi_graph.module import MODULES, GraphModule, Sizes
 from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected, Sample
+from scvi_graph.quality import Marks, mark_cells
 from scvi_graph.settings import (
     ClusteringSettings,
     GraphSettings,
@@ -55,10 +56,11 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Some cells' graph, and their place in the latent space."""
+    """Some cells' graph, their place in the latent space, and what is wrong with them."""
 
     graph: GraphData
     latent: np.ndarray
+    marks: Marks
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class Engine:
     def fit(self, cells: Cells, options: train.TrainingOptions, seed: int) -> FitResult | None:
         """Train on the cells and find their clusters. A fitted engine keeps its preprocessing, and trains on."""
         settings, rng, device = self.settings, np.random.default_rng(seed), options.devices.preparing
-        check_enough_cells(np.count_nonzero(cells.counts.totals), self.n_clusters)
+        cells, marks = self.mark(cells)
+        check_enough_cells(len(cells.usable), self.n_clusters)
         check_training_memory(cells, self.module.sizes.n_genes, settings)
 
         # Grow the tree on a sample of the cells.
@@ -137,7 +140,7 @@ class Engine:
 
         # Pick genes and components that hold its groups, correct batches, and link all cells into a graph.
         if self.state is None:
-            report_clipping(len(cells), self.module.sizes.n_genes, settings)
+            report_clipping(len(cells.usable), self.module.sizes.n_genes, settings)
             stage, has_genes = settings.group(PreprocessingSettings), self.genes is not None
             preprocessor, projected = Preprocessor.fit(cells, sample, groups.labels, stage, has_genes, rng, device)
         else:
@@ -146,7 +149,7 @@ class Engine:
         graph = self._link(cells, preprocessor, projected, rng, device)
 
         # Choose the training cells, and size the networks.
-        split = options.split(graph.is_empty, rng)
+        split = options.split(graph.is_excluded, rng)
         clustered, n_groups = np.flatnonzero(np.isin(sample.rows, split[0])), int(groups.labels.max()) + 1
         check_enough_cells(len(split[0]) if len(clustered) else 0, self.n_clusters)
         data = self._data_module(
@@ -159,13 +162,13 @@ class Engine:
         del sample, projected
         find = partial(partition, data=described, method=settings.partition, n_clusters=self.n_clusters, seed=seed)
         plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), find)
-        trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
+        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0)
         if plan.state.clusters is None:
             raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
 
         # Give every cell to a cluster, and learn what the training cells look like.
         hierarchy = plan.state.clusters.hierarchy
-        hierarchy = train.settle_head(module, embedding.latent, graph.is_empty, hierarchy, self.n_clusters)
+        hierarchy = train.settle_head(module, embedding.latent[~graph.is_excluded], hierarchy, self.n_clusters)
         detector = NoveltyDetector.fit(cells, graph, data.training_set, preprocessor, rng)
         settings = replace(settings, n_pcs=preprocessor.components.shape[1], n_latent=module.sizes.n_latent)
         engine = replace(
@@ -173,13 +176,19 @@ class Engine:
         )
         return FitResult(engine, embedding, split, plan.state, trainer)
 
-    def embed(self, cells: Cells, projected: Projected | None = None) -> Embedding:
-        """Link cells of known batches to each other and to the landmarks, and encode them."""
-        preprocessor, device = self.fitted.preprocessor, self.module.device
+    def mark(self, cells: Cells) -> tuple[Cells, Marks]:
+        """Find empty droplets, damaged cells and doublets, and give the cells with those excluded that are to be."""
+        if self.settings.quality_control == "none":
+            return cells, Marks.of_none(len(cells))
+        marks = mark_cells(cells)
+        if self.settings.quality_control == "exclude":
+            cells = replace(cells, is_excluded=marks.is_marked, is_droplet=marks.is_empty)
+        return cells, marks
+
+    def embed(self, cells: Cells) -> Embedding:
+        """Mark cells of known batches, link them to each other and to the landmarks, and encode them."""
         check_graph_memory(len(cells))
-        projected = projected or preprocessor.transform(cells, device)
-        graph = self._link(cells, preprocessor, projected, np.random.default_rng(0), device)
-        return Embedding(graph, self.encode(graph))
+        return self._embedded(*self.mark(cells), self.fitted.preprocessor.transform(cells, self.module.device))
 
     def encode(self, graph: GraphData, pretrained: bool = False) -> np.ndarray:
         """Give the latent space of a graph's cells, as it is or as it was before self-training."""
@@ -194,6 +203,7 @@ class Engine:
         """Give an engine that also knows the batches of a query, and the query's embedding. Nothing else moves."""
         fitted, device = self.fitted, self.module.device
         check_graph_memory(len(cells))
+        cells, marks = self.mark(cells)
         preprocessor, projected = fitted.preprocessor.adapt(cells, np.random.default_rng(seed), device)
         module = self._grown(replace(self.module.sizes, n_categories=cells.n_categories), seed)
         settings, state = self.settings.updated(_QUERY_SETTINGS), replace(fitted, preprocessor=preprocessor)
@@ -205,7 +215,7 @@ class Engine:
             state=state,
             n_frozen=self.module.sizes.n_categories,
         )
-        return engine, engine.embed(cells, projected)
+        return engine, engine._embedded(cells, marks, projected)
 
     def probabilities(self, latent: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarray:
         """Give the cluster head's assignment Q, cells x clusters."""
@@ -235,6 +245,10 @@ class Engine:
         """Give an engine whose levels lie elsewhere in the same tree."""
         return replace(self, state=replace(self.fitted, hierarchy=hierarchy))
 
+    def _embedded(self, cells: Cells, marks: Marks, projected: Projected) -> Embedding:
+        graph = self._link(cells, self.fitted.preprocessor, projected, np.random.default_rng(0), self.module.device)
+        return Embedding(graph, self.encode(graph), marks.with_empty(graph.is_empty))
+
     def _link(
         self,
         cells: Cells,
@@ -243,7 +257,7 @@ class Engine:
         rng: np.random.Generator,
         device: torch.device,
     ) -> GraphData:
-        report_empty(projected.is_empty)
+        report_empty(projected.is_empty | cells.is_droplet)
         landmarks = None if self.state is None else self.state.landmarks
         settings, keep_adjacency = self.settings.group(GraphSettings), self.module.graph_decoder is not None
         return GraphData.build(cells, preprocessor, projected, landmarks, settings, keep_adjacency, rng, device)
@@ -315,13 +329,14 @@ class QueryEngine(Engine):
             notice("The query has no new batch, so there is nothing to train. Its cells are already mapped.")
             return None
         preprocessor, rng, device = self.fitted.preprocessor, np.random.default_rng(seed), options.devices.preparing
+        cells, marks = self.mark(cells)
         check_training_memory(cells, self.module.sizes.n_genes, self.settings)
         graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), rng, device)
-        split = options.split(graph.is_empty, rng)
+        split = options.split(graph.is_excluded, rng)
         check_enough_cells(len(split[0]), None)
         data = self._data_module(cells, preprocessor, graph, split, split[0][:0], 1, options, rng, seed)
         plan = train.QueryTrainingPlan(deepcopy(self.module).cpu(), self.n_frozen)
-        trainer, embedding = _train(plan, data, options, cells.columns[preprocessor.genes] < 0)
+        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0)
         return FitResult(replace(self, module=plan.module), embedding, split, plan.state, trainer)
 
 
@@ -348,7 +363,11 @@ def _clustering_data(
 
 
 def _train(
-    plan: train.GraphTrainingPlan, data: train.GraphDataModule, options: train.TrainingOptions, is_missing: np.ndarray
+    plan: train.GraphTrainingPlan,
+    data: train.GraphDataModule,
+    options: train.TrainingOptions,
+    marks: Marks,
+    is_missing: np.ndarray,
 ) -> tuple[Any, Embedding]:
     """Run a plan on cells that lack some genes, and give the trainer and the cells' embedding."""
     with train.quietly():
@@ -357,4 +376,4 @@ def _train(
         latent = train.embed(plan.module.to(options.devices.preparing), data.graph)
     if not np.isfinite(latent).all():
         raise FloatingPointError("The last step of training gave NaN. The model keeps its earlier weights.")
-    return trainer, Embedding(data.graph, latent)
+    return trainer, Embedding(data.graph, latent, marks.with_empty(data.graph.is_empty))

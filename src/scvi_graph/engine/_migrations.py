@@ -19,6 +19,7 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
     """Gather the engine's parts, and move the names of genes and batches into scvi-tools' registry."""
     blueprint, state = attributes.pop("blueprint_"), attributes.pop("fitted_")
     design, settings = blueprint["design"], blueprint["settings"] | {"eps": 1e-8, "weight_decay": 0.0}
+    settings["quality_control"] = "mark"  # Every cell stays in the graph, so that no embedding moves.
     for name in ("cross_batch_repulsion", "n_leaves", "n_trees"):  # They only steered training.
         del settings[name]
     max_leaves, n_latent = weights["head.centres"].shape

@@ -107,7 +107,7 @@ class NoveltyDetector:
             return mismatches / usual
 
         list(cells.counts.map(sketch, "Comparing cells"))
-        new = sample_of(np.flatnonzero(is_new & ~graph.is_empty), _QUERY_SAMPLE, np.random.default_rng(0))
+        new = sample_of(np.flatnonzero(is_new & ~graph.is_excluded), _QUERY_SAMPLE, np.random.default_rng(0))
         calibration = QueryCalibration.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
         return np.concatenate(list(map_pieces(mismatches_of, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))
 

@@ -57,7 +57,9 @@ class GraphData:
     #: The cells in the space where neighbours are found.
     points: np.ndarray
     totals: np.ndarray
+    #: The cells that have no neighbours, and the cells that nothing may be fitted on, which include them.
     is_empty: np.ndarray
+    is_excluded: np.ndarray
 
     @property
     def n_cells(self) -> int:
@@ -87,9 +89,10 @@ class GraphData:
         else:
             inputs = unit_rows(projected.components)
             inputs *= _INPUT_LENGTH
+        is_empty, is_excluded = projected.is_empty | cells.is_droplet, projected.is_empty | cells.is_excluded
         if landmarks is None:
-            landmarks = _make_landmarks(points, inputs, projected.is_empty, rng)
-        adjacency, nearest = build_graph(points, projected.is_empty, landmarks.points, settings, space.metric, device)
+            landmarks = _make_landmarks(points, inputs, is_excluded, rng)
+        adjacency, nearest = build_graph(points, is_empty, landmarks.points, settings, space.metric, device)
         features = landmarks.features
         return cls(
             features=GeneFeatures(inputs, features) if isinstance(inputs, Scaled) else np.vstack([inputs, features]),
@@ -101,14 +104,15 @@ class GraphData:
             landmarks=landmarks,
             points=points,
             totals=projected.totals,
-            is_empty=projected.is_empty,
+            is_empty=is_empty,
+            is_excluded=is_excluded,
         )
 
 
 def _make_landmarks(
-    points: np.ndarray, inputs: np.ndarray | Scaled, is_empty: np.ndarray, rng: np.random.Generator
+    points: np.ndarray, inputs: np.ndarray | Scaled, is_excluded: np.ndarray, rng: np.random.Generator
 ) -> Landmarks:
-    rows = sample_of(np.flatnonzero(~is_empty), _LANDMARK_SAMPLE, rng)
+    rows = sample_of(np.flatnonzero(~is_excluded), _LANDMARK_SAMPLE, rng)
     groups = small_groups(points[rows], _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
     n_groups = groups.max() + 1
     features = inputs.means(rows, groups) if isinstance(inputs, Scaled) else group_means(inputs[rows], groups, n_groups)

@@ -22,9 +22,6 @@ logger = logging.getLogger(__name__)
 
 INPUT_KEY, INPUT_NUMBER_KEY = "input", "input_number"
 
-_FEWEST_RAW_DROPLETS = 20_000
-_MOST_COUNTS_IN_EMPTY_DROPLET = 10
-
 
 def read(
     path: str | PathLike[str] | Sequence[str | PathLike[str]] | pd.DataFrame,
@@ -100,12 +97,6 @@ def read(
 
 def _keep_cells(adata: AnnData, layer: str | None, min_counts: float | None, path: Path) -> AnnData:
     totals = get_counts(adata, layer).totals
-    is_raw = len(totals) >= _FEWEST_RAW_DROPLETS and np.median(totals) <= _MOST_COUNTS_IN_EMPTY_DROPLET
-    if is_raw and min_counts is None:
-        raise ValueError(
-            f"most of its {len(totals):,} barcodes are empty droplets. Pass Cell Ranger's filtered matrix, "
-            "or `min_counts=500` to drop them, or `min_counts=0` to keep them."
-        )
     if (keep := totals >= (min_counts or 0)).all():
         return adata
     if not keep.any():

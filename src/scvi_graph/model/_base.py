@@ -303,7 +303,8 @@ class GraphModel(BaseModelClass):
             labels = None if isinstance(self._engine, QueryEngine) else self._manager(None).labels()
             result = replace(self._engine, settings=settings).fit(cells, options, _seed())
             if result is not None and labels is not None:
-                engine = result.engine.with_labels(cells, labels.codes, tuple(labels.categories), _seed())
+                codes = np.where(result.embedding.graph.is_excluded, -1, labels.codes)
+                engine = result.engine.with_labels(cells, codes, tuple(labels.categories), _seed())
                 result = replace(result, engine=engine)
         if result is None:
             return
@@ -421,7 +422,11 @@ class GraphModel(BaseModelClass):
         - `confidence`, 0 to 1: how much nearer the cell is to its cluster than to the next.
         - `novelty`: how unlike the training cells it is; about 1 for a typical cell.
         - `is_novel`: it stands out from the training cells and from its batch. The cell still gets the nearest label.
-        - `is_empty`: it has no counts in the model's genes, and its label means nothing.
+        - `is_empty`: it holds only ambient RNA, or no counts in the model's genes, and its label means nothing.
+        - `is_low_quality`: it has far fewer counts than cells of its kind in its batch, or far more mitochondrial ones.
+        - `is_doublet`: it looks like two cells of different kinds. `doublet_score`, 0 to 1, ranks all cells.
+
+        A cell has at most one of the last three marks. It is left out of the fit, sizes, markers and comparisons.
 
         Parameters
         ----------
@@ -438,7 +443,7 @@ class GraphModel(BaseModelClass):
     def cluster_summary(self, level: Level = "type") -> pd.DataFrame:
         """Describe each cluster of a level, from the model's own cells. Clusters that share a name have one row.
 
-        - `n_cells`, `fraction`: its size.
+        - `n_cells`, `fraction`: its size, without marked cells.
         - `stability`, 0 to 1: its mean Jaccard overlap with its best match in new trees of sampled cells.
         - `nearest_cluster`, `separation`: its closest neighbour, and the height at which it joins `cluster_tree()`.
         - `follows_batch`: nearly all of it comes from batches that the other clusters draw little from.
@@ -456,7 +461,7 @@ class GraphModel(BaseModelClass):
     def batch_summary(self, level: Level = "type") -> pd.DataFrame:
         """Say what the correction had to go by in each batch of the model's own cells.
 
-        - `n_cells`: its size.
+        - `n_cells`: its size, without marked cells.
         - `linking_clusters`: the clusters of a level in which it meets cells of other batches.
         - `is_linked`: whether there are any. A batch without a link was left as it was.
         """
@@ -575,7 +580,8 @@ class GraphModel(BaseModelClass):
     ) -> pd.DataFrame:
         """Test every gene of the counts for a difference between populations, by cell or by sample.
 
-        :func:`scvi_graph.tl.differential_expression` does the work, and describes the columns.
+        :func:`scvi_graph.tl.differential_expression` does the work, and describes the columns. The cells that
+        `cell_summary` marks are left out; a column of `obs` with a mark's name takes that mark's place.
 
         Parameters
         ----------
@@ -599,8 +605,16 @@ class GraphModel(BaseModelClass):
         self._engine.check_fitted()
         manager = CellManager(self._data(adata), self.registry_)
         obs = _tables.all_obs(manager.adata, manager.rna)
+        if self._is_own(adata) or (groupby is None and idx1 is None):
+            embedding = self._embed(adata)
+            marks = embedding.marks
+        else:  # The cells may be of any batches.
+            marks = self._engine.mark(manager.read(None))[1]
+        obs = obs.assign(**{name: values for name, values in marks.flags.items() if name not in obs})
         if groupby is None and idx1 is None:
-            groupby, obs["cluster"] = "cluster", self.predict(adata).array
+            clusters = self._clusters("type")
+            codes = self._engine.assign(embedding.latent, clusters.of_leaves)
+            groupby, obs["cluster"] = "cluster", pd.Categorical.from_codes(codes, clusters.names)
         if batch_correction:
             if manager.batches is None:
                 raise ValueError("`batch_correction=True` needs a model that was set up with a `batch_key`.")

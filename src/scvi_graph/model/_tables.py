@@ -17,16 +17,18 @@ from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, notice
 
 def cell_summary(engine: Engine, clusters: Clusters, embedding: Embedding, cells: Cells | None) -> pd.DataFrame:
     """Give each cell's cluster, with how far to trust it."""
-    graph, latent = embedding.graph, embedding.latent
+    graph, latent, marks = embedding.graph, embedding.latent, embedding.marks
     if cells is None:
         notice("The counts were overwritten after training, so `novelty` is NaN. Keep a copy of them in a layer.")
     novelty = np.full(len(latent), np.nan, dtype=np.float32) if cells is None else engine.novelty(cells, graph)
+    batches = np.where(marks.is_empty, -1, graph.covariates[: len(latent), 0])  # Droplets set no standard for cells.
     columns = {
         "cluster": pd.Categorical.from_codes(engine.assign(latent, clusters.of_leaves), clusters.names),
-        "confidence": engine.confidence(latent, clusters.of_leaves) * ~graph.is_empty,
+        "confidence": engine.confidence(latent, clusters.of_leaves) * ~marks.is_empty,
         "novelty": novelty,
-        "is_novel": engine.fitted.detector.flags(novelty, graph.covariates[: len(latent), 0]) & ~graph.is_empty,
-        "is_empty": graph.is_empty,
+        "is_novel": engine.fitted.detector.flags(novelty, batches) & ~marks.is_empty,
+        **marks.flags,
+        "doublet_score": marks.doublet_score,
     }
     return pd.DataFrame(columns)
 
@@ -52,15 +54,14 @@ def cluster_summary(
     engine: Engine, clusters: Clusters, embedding: Embedding, batches: pd.Categorical | None
 ) -> pd.DataFrame:
     """Add the checks of each cluster to its outline."""
-    labels, graph, n_clusters = (
-        engine.assign(embedding.latent, clusters.of_leaves),
-        embedding.graph,
-        len(clusters.names),
+    graph, rows, n_clusters = embedding.graph, ~embedding.marks.is_marked, len(clusters.names)
+    labels = engine.assign(embedding.latent[rows], clusters.of_leaves)
+    table = cluster_outline(engine, clusters, np.bincount(labels, minlength=n_clusters))
+    table.insert(2, "stability", stability(graph.points[rows], labels, n_clusters, np.random.default_rng(0)))
+    shares, table["follows_batch"] = batch_makeup(
+        labels, n_clusters, None if batches is None else pd.Series(batches[rows])
     )
-    table, rows = cluster_outline(engine, clusters, np.bincount(labels, minlength=n_clusters)), ~graph.is_empty
-    table.insert(2, "stability", stability(graph.points[rows], labels[rows], n_clusters, np.random.default_rng(0)))
-    shares, table["follows_batch"] = batch_makeup(labels, n_clusters, None if batches is None else pd.Series(batches))
-    table["follows_depth"] = follows_depth(labels, _nearest(engine, clusters), graph.totals)
+    table["follows_depth"] = follows_depth(labels, _nearest(engine, clusters), graph.totals[rows])
     return pd.concat([table, shares.set_axis(table.index).add_prefix("batch:")], axis=1)
 
 
@@ -79,12 +80,12 @@ def cluster_tree(engine: Engine, clusters: Clusters, genes: pd.Index) -> pd.Data
 
 def batch_summary(engine: Engine, clusters: Clusters, embedding: Embedding, batches: pd.Categorical) -> pd.DataFrame:
     """Give the clusters in whose subtypes each batch meets cells of other batches."""
-    subtypes, rows = engine.fitted.hierarchy.cut(SUBTYPE), ~embedding.graph.is_empty
+    subtypes, rows = engine.fitted.hierarchy.cut(SUBTYPE), ~embedding.marks.is_marked
     table = cross_table(batches.codes[rows], engine.assign(embedding.latent[rows], subtypes), len(batches.categories))
     is_corrected = np.bincount(batches.codes, embedding.graph.covariates[: len(batches), 0]) > 0
     owners = pd.Series(clusters.of_leaves).groupby(subtypes).first().to_numpy()[: table.shape[1]]
     links = [tuple(clusters.names[np.unique(owners[row])]) for row in linking_groups(table) & is_corrected[:, None]]
-    columns = {"n_cells": np.bincount(batches.codes), "is_linked": list(map(bool, links)), "linking_clusters": links}
+    columns = {"n_cells": table.sum(axis=1), "is_linked": list(map(bool, links)), "linking_clusters": links}
     return pd.DataFrame(columns, index=batches.categories.rename("batch"))
 
 

@@ -24,9 +24,25 @@ class Cells:
     continuous: np.ndarray
     #: Cells x proteins in the model's order, if it has any.
     proteins: sparse.csr_array | None = None
+    #: Whether each column of `counts` is a mitochondrial gene.
+    is_mitochondrial: np.ndarray | np.bool = np.False_
+    #: The cells that nothing may be fitted on, and those of them that are no cell's neighbour either.
+    is_excluded: np.ndarray | np.bool = np.False_
+    is_droplet: np.ndarray | np.bool = np.False_
 
     def __len__(self) -> int:
         return self.counts.shape[0]
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The rows that have counts and are not excluded."""
+        return np.flatnonzero((self.counts.totals > 0) & ~self.is_excluded)
+
+    @property
+    def n_usable_entries(self) -> int:
+        """About how many values those rows store."""
+        totals = self.counts.totals
+        return round(self.counts.n_entries * totals[self.usable].sum(dtype=float) / max(totals.sum(dtype=float), 1))
 
     def select(self, chunk: sparse.csr_array, genes: np.ndarray) -> sparse.csr_array:
         """Give the model's `genes` from some rows of `counts`. Missing genes are zero."""

@@ -140,14 +140,14 @@ class Preprocessor:
         adapted = self
         if self.settings.batch_correction == "zscore" and cells.n_categories[0] > len(self.scaler.means):
             totals = self._totals(cells)
-            rows = sample_of(np.flatnonzero(totals), _FITTING_SAMPLE, rng)
+            rows = sample_of(np.flatnonzero((totals > 0) & ~cells.is_excluded), _FITTING_SAMPLE, rng)
             counts, batches = cells.take(rows, self.genes), cells.covariates[rows, 0]
             adapted = replace(self, scaler=self.scaler.extended(counts, totals[rows], batches, cells.n_categories[0]))
         projected = adapted._project(cells, device)
         if self.settings.batch_correction != "clusters":
             return adapted, projected
 
-        rows = sample_of(np.flatnonzero(~projected.is_empty), _FITTING_SAMPLE, rng)
+        rows = sample_of(np.flatnonzero(~(projected.is_empty | cells.is_excluded)), _FITTING_SAMPLE, rng)
         corrections = []
         for position, (codes, n_codes) in enumerate(zip(cells.covariates.T, cells.n_categories, strict=True)):
             points = unit_rows(projected.components[rows])

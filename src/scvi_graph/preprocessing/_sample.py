@@ -20,7 +20,7 @@ _CELLS_INSPECTED = 2000
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct cells with counts: all of a small set, and a random part of a large one."""
+    """Distinct, usable cells: all of a small set, and a random part of a large one."""
 
     #: Their rows in the data, and the positions of the genes that may be used.
     rows: np.ndarray
@@ -40,8 +40,8 @@ class Sample:
     @classmethod
     def draw(cls, cells: Cells, genes: np.ndarray | None, rng: np.random.Generator) -> Self:
         """Read as many cells as a budget of memory allows."""
-        n_affordable = _MOST_ENTRIES * len(cells) // max(cells.counts.n_entries, 1)
-        rows = sample_of(np.flatnonzero(cells.counts.totals), np.clip(n_affordable, _FEWEST_CELLS, _MOST_CELLS), rng)
+        n_affordable = _MOST_ENTRIES * len(cells.usable) // max(cells.n_usable_entries, 1)
+        rows = sample_of(cells.usable, np.clip(n_affordable, _FEWEST_CELLS, _MOST_CELLS), rng)
         everything = np.arange(len(cells.columns))
         counts = cells.take(None if len(rows) == len(cells) else rows, everything)
         proteins = None if cells.proteins is None else cells.proteins[rows]

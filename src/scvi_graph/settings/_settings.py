@@ -11,6 +11,14 @@ _FRACTIONS = {"surfing_continuation", "edge_dropout", "fusion", "label_tolerance
 
 
 @dataclass(frozen=True, kw_only=True)
+class QualitySettings:
+    """Empty droplets, damaged cells and doublets."""
+
+    #: Mark them and keep them out of the fit, mark them but fit on them too, or do not look for them.
+    quality_control: Literal["exclude", "mark", "none"] = "exclude"
+
+
+@dataclass(frozen=True, kw_only=True)
 class PreprocessingSettings:
     """From counts to components."""
 
@@ -137,7 +145,9 @@ class ClusteringSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(ClusteringSettings, TrainingSettings, ModuleSettings, GraphSettings, PreprocessingSettings):
+class Settings(
+    ClusteringSettings, TrainingSettings, ModuleSettings, GraphSettings, PreprocessingSettings, QualitySettings
+):
     """The settings of all stages. Pass any of them to the model as a keyword; the preset gives the rest.
 
     The values here are `SCMGCA`'s defaults. A change that would have no effect is refused.

@@ -34,9 +34,9 @@ class TrainingOptions:
             if value is not None and not is_count(value):
                 raise ValueError(f"`{name}` must be a whole number of at least 1, or None, not {value!r}.")
 
-    def split(self, is_empty: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    def split(self, is_excluded: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Give the training, validation and unused rows."""
-        rows = rng.permutation(np.flatnonzero(~is_empty))
+        rows = rng.permutation(np.flatnonzero(~is_excluded))
         n_validation = int(np.ceil(round(self.shares[1] * len(rows), 6)))
         n_training = min(round(self.shares[0] * len(rows)), len(rows) - n_validation)
         return [np.sort(part) for part in np.split(rows, [n_training, n_training + n_validation])]

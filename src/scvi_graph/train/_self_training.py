@@ -49,12 +49,9 @@ def place_head(module: GraphModule, centres: np.ndarray, leaf_clusters: np.ndarr
     module.head.place(torch.from_numpy(centres).to(module.device), torch.from_numpy(leaf_clusters).to(module.device))
 
 
-def settle_head(
-    module: GraphModule, latent: np.ndarray, is_empty: np.ndarray, hierarchy: Hierarchy, n_clusters: int | None
-) -> Hierarchy:
+def settle_head(module: GraphModule, latent: np.ndarray, hierarchy: Hierarchy, n_clusters: int | None) -> Hierarchy:
     """Count every cell toward its leaf, and drop the leaves that lost all theirs. Any `n_clusters` are kept up."""
     centres = module.head.leaf_centres()
-    latent, blank = latent[~is_empty], latent[is_empty]
     for _ in range(len(centres)):
         leaves = nearest(latent, centres)
         sizes = np.bincount(leaves, minlength=len(centres))
@@ -63,6 +60,5 @@ def settle_head(
         if len(hierarchy.sizes) == len(centres):
             break
         centres = group_means(latent, leaves, len(hierarchy.sizes))
-    hierarchy = replace(hierarchy, sizes=hierarchy.sizes + np.bincount(nearest(blank, centres), minlength=len(centres)))
     place_head(module, centres, hierarchy.cut())
     return hierarchy
