@@ -8,12 +8,17 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
+
+from benchmarks import sets
 from benchmarks.experiments import NAMES
 from benchmarks.results import Results
 from benchmarks.study import Run, Study
+from benchmarks.tables import over_seeds
 
 _CACHE = Path(__file__).parent / "cache"
 
@@ -21,22 +26,25 @@ _CACHE = Path(__file__).parent / "cache"
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = vars(parser.parse_args(argv))
-    name, parts, fresh, only_tables = (options.pop(key) for key in ("experiment", "parts", "fresh", "table"))
-    run = Run(**options)
+    name, parts, fresh, only_tables, publish = map(options.pop, ("experiment", "parts", "fresh", "table", "publish"))
+    run = Run(**options | {"data": options["data"].absolute()})
     if not run.data.is_dir():
         parser.error(f"there is no folder {run.data}")
     if (run.max_epochs or run.precision != "32-true") and run.out.resolve() == _CACHE.resolve():
         parser.error("shortened or mixed-precision fits need an --out of their own")
+    if run.outside_atlas and not (run.data.parent / "atlas.py").exists():
+        parser.error(f"there is no atlas.py in {run.data.parent}")
+    run = replace(run, sets=[name for given in run.sets for name in sets.of_panel(run, given) or [given]])
     studies = import_module(f"benchmarks.experiments.{name}").STUDIES
     _check_choices(parser, "--parts", parts, list(studies))
     studies = {part: study for part, study in studies.items() if not parts or part in parts}
     methods = [method for study in studies.values() for method in (*study.methods, *study.on_request)]
-    sets = [(study, name) for study in studies.values() for name in study.all_sets(run)]
+    known_sets = [(study, name) for study in studies.values() for name in study.all_sets(run)]
     _check_choices(parser, "--methods", run.methods, methods)
     _check_choices(parser, "--fresh", fresh, methods)
-    _check_choices(parser, "--sets", run.sets, [name for _, name in sets])
+    _check_choices(parser, "--sets", run.sets, [name for _, name in known_sets])
     if run.conditions:
-        known = [condition for study, name in sets for condition in study.all_conditions(run, name)]
+        known = [condition for study, name in known_sets for condition in study.all_conditions(run, name)]
         _check_choices(parser, "--conditions", run.conditions, known)
 
     warnings.filterwarnings("ignore", "Some counts are fractional|The data have .* of the model's")
@@ -51,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         rows = results[part].table(run, study)
         if len(rows):
             print(f"### {study.title}\n\n{study.report(run, rows)}\n")
+            _write(study, rows, publish or run.out, f"{name}-{part}")
     if n_failed:
         print(f"{n_failed} cases failed, and are missing from the tables.", file=sys.stderr)
     return int(n_failed > 0)
@@ -77,6 +86,14 @@ def _complete(run: Run, study: Study, results: Results) -> int:
     return n_failed
 
 
+def _write(study: Study, rows: pd.DataFrame, folder: Path, name: str) -> None:
+    """Write the means over seeds for each set, and any plot."""
+    folder.mkdir(parents=True, exist_ok=True)
+    over_seeds(rows).to_csv(folder / f"{name}.csv", index=False, float_format="%.4g")
+    if study.plot:
+        study.plot(rows).savefig(folder / f"{name}.png")
+
+
 def _check_choices(parser: argparse.ArgumentParser, option: str, given: Sequence[str], known: list[str]) -> None:
     if unknown := [value for value in given if value not in known]:
         parser.error(f"{option}: {unknown} not among {list(dict.fromkeys(known))}")
@@ -88,13 +105,16 @@ def _parser() -> argparse.ArgumentParser:
     add("experiment", nargs="?", default="quality", choices=NAMES)
     add("--data", type=Path, required=True, metavar="FOLDER", help="h5ad files of counts with obs['cell_type']")
     add("--out", type=Path, default=_CACHE, metavar="FOLDER", help="results and caches (default: benchmarks/cache)")
+    add("--publish", type=Path, metavar="FOLDER", help="where each set's rows and the plots go (default: --out)")
     for option in ("parts", "sets", "methods", "conditions"):
         add(f"--{option}", nargs="+", default=(), metavar="NAME", help=f"only these {option}")
     add("--seeds", nargs="+", default=(), type=int, metavar="N", help="default: 0 1 2, or 0 for timings")
     add("--cells", nargs="+", default=(), type=int, metavar="N", help="other sizes for inputs that are generated")
     add("--fresh", nargs="+", default=(), metavar="METHOD", help="first drop these methods' selected results")
     add("--table", action="store_true", help="print what exists, and run nothing")
-    add("--peers-csv", type=Path, metavar="FILE", help="recorded scores, shown instead of training scVI for `quality`")
+    add("--held-out", action="store_true", help="also the sets on which no default was tuned, reported apart")
+    add("--outside-atlas", action="store_true", help="also atlases from `atlas()` in the atlas.py beside --data")
+    add("--peers-csv", type=Path, metavar="FILE", help="scVI's recorded scores, to show in `quality`")
     add("--accelerator", default="cpu", choices=["cpu", "gpu"])
     add("--precision", default="32-true", choices=["32-true", "bf16-mixed"])
     add("--max-epochs", type=int, help=argparse.SUPPRESS)

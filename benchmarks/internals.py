@@ -1,15 +1,39 @@
-"""What a model's graph is built from, which its public methods do not show."""
+"""What a model is built from, which its public methods do not show."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
-from anndata import AnnData
+import numpy as np
 
-from benchmarks import fits
-from benchmarks.study import Case, Run
+from scvi_graph.utils.kmeans import nearest
 
 
-def preprocessed(run: Run, case: Case, adata: AnnData) -> tuple[Any, Any]:
-    """Give a barely trained model, and its cells with their graph and principal components."""
-    model = fits.train(replace(run, max_epochs=1), case, adata, n_clusters=1)
-    return model, model._embed(None)
+@dataclass(frozen=True)
+class Tree:
+    """The tree as the networks were given it, and the components in which it was arranged."""
+
+    points: np.ndarray
+    leaves: np.ndarray
+    hierarchy: Any
+
+
+def graph_points(model: Any) -> np.ndarray:
+    """Give the corrected components in which a model finds its cells' neighbours."""
+    return model._embed(None).graph.points
+
+
+def with_tree(train: Callable[[], Any]) -> tuple[Any, Tree]:
+    """Give the model that `train` gives, and its tree. A cell outside the tree's sample joins its nearest inside."""
+    # Imported late, so that scanpy's peak memory does not include torch.
+    from scvi_graph.train._self_training import ClusterTargets
+
+    with mock.patch.object(ClusterTargets, "start", wraps=ClusterTargets.start) as start:
+        model = train()
+    found, cells, points = start.call_args.args[1], model.trainer.datamodule.training_set, graph_points(model)
+    rows = cells.cells[cells.clustered]
+    others = np.setdiff1d(np.arange(len(points)), rows)
+    leaves = np.empty(len(points), dtype=np.int64)
+    leaves[rows], leaves[others] = found.leaves, found.leaves[nearest(points[others], points[rows])]
+    return model, Tree(points, leaves, found.hierarchy)

@@ -1,7 +1,5 @@
 """Large inputs, written once to a file."""
 
-import os
-from collections.abc import Callable
 from pathlib import Path
 
 import anndata
@@ -14,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import scvi_graph
 from benchmarks import peers, sets
-from benchmarks.study import SIMULATED, Run
+from benchmarks.study import SIMULATED, Run, written_once
 
 _N_AVERAGED = 5
 _CHUNK_ENTRIES = 10_000_000
@@ -29,16 +27,16 @@ def cells_file(run: Run, name: str, n_cells: int) -> Path:
         else:
             draw_around(sets.load(run, name), n_cells, path)
 
-    return _written_once(run.out / f"{name}_{n_cells}.h5ad", write)
+    return written_once(run.out / f"{name}_{n_cells}.h5ad", write)
 
 
-def wide_file(run: Run, n_cells: int) -> Path:
-    """Give a file of 20,000 genes, drawn around simulated cells."""
+def streamed_file(run: Run, n_cells: int) -> Path:
+    """Give a file of 6,000 genes, of which a cell has about 500, drawn around simulated cells."""
 
     def write(path: Path) -> None:
-        draw_around(scvi_graph.datasets.simulate(4000, 20_000, 8, depth=5000), n_cells, path)
+        draw_around(scvi_graph.datasets.simulate(4000, 6000, 8, depth=600, depth_spread=0.2), n_cells, path)
 
-    return _written_once(run.out / f"wide_{n_cells}.h5ad", write)
+    return written_once(run.out / f"streamed_{n_cells}.h5ad", write)
 
 
 def draw_around(adata: AnnData, n_cells: int, path: Path) -> None:
@@ -67,11 +65,3 @@ def _neighbor_means(adata: AnnData) -> sparse.csr_matrix:
         neighbors[rows] = rows[found[:, np.arange(_N_AVERAGED) % found.shape[1]]]
     counts = sparse.csr_matrix(adata.X, dtype=np.float32)
     return (sum(counts[column] for column in neighbors.T) / _N_AVERAGED).astype(np.float32).sorted_indices()
-
-
-def _written_once(path: Path, write: Callable[[Path], None]) -> Path:
-    if not path.exists():
-        unfinished = path.with_suffix(f".{os.getpid()}.h5ad")
-        write(unfinished)
-        unfinished.replace(path)
-    return path

@@ -1,10 +1,18 @@
 """The pipelines that users run today: scanpy with Harmony and Leiden, scVI and totalVI."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scanpy as sc
 from anndata import AnnData
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+
+RESOLUTIONS = {f"Leiden {value:g}": value for value in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5)}
+DEFAULT_RESOLUTION = "Leiden 1"
 
 
 def variable_genes(adata: AnnData, batch_key: str | None = None, in_place: bool = False) -> AnnData:
@@ -19,14 +27,10 @@ def variable_genes(adata: AnnData, batch_key: str | None = None, in_place: bool 
 def scanpy_embedding(adata: AnnData, batch_key: str | None = None, seed: int = 0, in_place: bool = False) -> np.ndarray:
     """Give 50 principal components, corrected by Harmony when there are batches."""
     logged = variable_genes(adata, batch_key, in_place)
-    sc.pp.pca(logged, n_comps=50, random_state=seed)
-    pcs = logged.obsm["X_pca"]
+    sc.pp.pca(logged, n_comps=50, rng=seed)
     if batch_key is None:
-        return pcs
-    import harmonypy
-
-    harmony = harmonypy.run_harmony(pcs.astype(float), logged.obs, batch_key, random_state=seed, verbose=False)
-    return np.asarray(harmony.Z_corr, dtype=np.float32)
+        return logged.obsm["X_pca"]
+    return sc.pp.harmony_integrate(logged, batch_key, rng=seed, out=True).astype(np.float32)
 
 
 def variable_counts(adata: AnnData, batch_key: str | None = None) -> AnnData:
@@ -44,13 +48,25 @@ def scvi_model(adata: AnnData, batch_key: str | None = None, **training: Any) ->
     return model
 
 
-def scarches_embedding(reference: Any, query: AnnData, **training: Any) -> np.ndarray:
-    """Map cells onto an scVI model, with the settings of scvi-tools' tutorial."""
+def scarches_votes(reference: Any, query: AnnData, labels: pd.Series, **training: Any) -> pd.DataFrame:
+    """Map cells onto an scVI model with the settings of scvi-tools' tutorial, and let 15 reference cells vote."""
     query = query.copy()
     reference.prepare_query_anndata(query, reference)
     model = reference.load_query_data(query, reference)
     model.train(**training | {"max_epochs": training.get("max_epochs") or 200}, plan_kwargs={"weight_decay": 0.0})
-    return model.get_latent_representation()
+    voters = KNeighborsClassifier(15, weights="distance").fit(reference.get_latent_representation(), np.asarray(labels))
+    return pd.DataFrame(voters.predict_proba(model.get_latent_representation()), columns=voters.classes_)
+
+
+def regression_probabilities(reference: AnnData, query: AnnData, labels: pd.Series) -> pd.DataFrame:
+    """Fit a logistic regression on the z-scored log counts of all shared genes, capped at 10, as CellTypist does."""
+    genes = reference.var_names.intersection(query.var_names)
+    logged = [sc.pp.normalize_total(cells, target_sum=1e4, copy=True)[:, genes].to_df() for cells in (reference, query)]
+    scaler = StandardScaler(copy=False)
+    known = scaler.fit_transform(np.log1p(logged[0].to_numpy())).clip(max=10)
+    new = scaler.transform(np.log1p(logged[1].to_numpy())).clip(max=10)
+    model = LogisticRegression(max_iter=500).fit(known, np.asarray(labels))
+    return pd.DataFrame(model.predict_proba(new), columns=model.classes_)
 
 
 def totalvi_embedding(rna: AnnData, proteins: AnnData, batch_key: str | None = None, **training: Any) -> np.ndarray:
@@ -66,6 +82,12 @@ def totalvi_embedding(rna: AnnData, proteins: AnnData, batch_key: str | None = N
 
 def leiden(embedding: np.ndarray, seed: int = 0, n_clusters: int | None = None) -> np.ndarray:
     """Cluster at the default resolution, or bisect the resolution toward `n_clusters`."""
+    at = leiden_at(embedding, seed)
+    return at(1.0) if n_clusters is None else bisected(at, n_clusters)
+
+
+def leiden_at(embedding: np.ndarray, seed: int) -> Callable[[float], np.ndarray]:
+    """Find the neighbours once, and give the labels as a function of the resolution."""
     cells = AnnData(shape=(len(embedding), 0), obsm={"embedding": embedding})
     sc.pp.neighbors(cells, n_neighbors=15, use_rep="embedding", random_state=seed)
 
@@ -73,9 +95,11 @@ def leiden(embedding: np.ndarray, seed: int = 0, n_clusters: int | None = None) 
         sc.tl.leiden(cells, resolution=resolution, flavor="igraph", n_iterations=2, random_state=seed)
         return cells.obs["leiden"].cat.codes.to_numpy()
 
-    if n_clusters is None:
-        return at(1.0)
-    low, high, tried = 0.005, 8.0, []
+    return at
+
+
+def bisected(at: Callable[[float], np.ndarray], n_clusters: int) -> np.ndarray:
+    low, high, tried = 0.005, 30.0, []
     for _ in range(14):
         middle = np.sqrt(low * high)
         tried.append(at(middle))

@@ -40,6 +40,7 @@ def training_options(run: Run, case: Case) -> list[Any]:
 def _fit_file(run: Run, case: Case, path: Path, cap: int | None) -> tuple[fits.Fit, float]:
     if cap:
         resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    fits.warm_up(run, case)
     adata = anndata.read_h5ad(path, backed="r" if cap else None)
     found = fits.fit(run, case, adata, **({"in_place": True} if case.method == "scanpy" else {}))
     # `getrusage` would count the peak of the process that started this one.

@@ -10,20 +10,35 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from benchmarks.study import Run
+from benchmarks import atlases
+from benchmarks.study import ATLAS, Run
 
-LABEL = "cell_type"
+LABEL, CLASS_LABEL = "cell_type", "cell_class"
+PANELS = ("single-batch", "multi-batch", "many", "further", "atlases", "outside-atlases")
+#: No default was tuned on these. They are not even read unless they are asked for.
+HELD_OUT = ("han_gut", "scala_patchseq", "hao_pbmc_small", "marques_oligo")
+_NAMED_PANELS = {
+    "many": ("eng_seqfish_cortex", "han_gut", "macosko_amacrine", "moffitt_merfish", "scala_patchseq", "zeisel_cortex"),
+    "further": (
+        "bassez_leukocytes",
+        "hao_pbmc_small",
+        "marques_oligo",
+        "onek1k_40_donors",
+        "stoeckius_cbmc",
+        "wang_starmap",
+    ),
+}
 _TRAJECTORIES = {"paul15_myeloid"}  # Their labels cut a continuum.
 
 
 def load(run: Run, name: str) -> AnnData:
     """Read a set. It is shared between cases, so change only a copy."""
-    return _read(run.data / f"{name}.h5ad")
+    return _read(_file(run, name))
 
 
 def annotations(run: Run, name: str) -> pd.DataFrame:
     """Read a set's `obs` alone."""
-    return read_obs(run.data / f"{name}.h5ad")
+    return read_obs(_file(run, name))
 
 
 def batch_key(obs: pd.DataFrame) -> str | None:
@@ -31,19 +46,27 @@ def batch_key(obs: pd.DataFrame) -> str | None:
 
 
 def panel(run: Run, name: str) -> str:
-    return "multi-batch" if batch_key(annotations(run, name)) else "single-batch"
+    if name.startswith(ATLAS):
+        return "outside-atlases" if "outside" in name else "atlases"
+    named = next((panel for panel, names in _NAMED_PANELS.items() if name in names), None)
+    return named or ("multi-batch" if batch_key(annotations(run, name)) else "single-batch")
+
+
+def of_panel(run: Run, wanted: str) -> list[str]:
+    return [name for name in all_sets(run) + atlases.names(run) if panel(run, name) == wanted]
 
 
 def all_sets(run: Run) -> list[str]:
-    return [file.stem for file in sorted(run.data.glob("*.h5ad")) if file.stem not in _TRAJECTORIES]
+    left_out = _TRAJECTORIES.union(() if run.held_out else HELD_OUT)
+    return [file.stem for file in sorted(run.data.glob("*.h5ad")) if file.stem not in left_out]
 
 
 def single_batch(run: Run) -> list[str]:
-    return [name for name in all_sets(run) if panel(run, name) == "single-batch"]
+    return of_panel(run, "single-batch")
 
 
 def multi_batch(run: Run) -> list[str]:
-    return [name for name in all_sets(run) if panel(run, name) == "multi-batch"]
+    return of_panel(run, "multi-batch")
 
 
 def type_names(run: Run, name: str) -> list[str]:
@@ -86,6 +109,18 @@ def halves(adata: AnnData, seed: int) -> tuple[AnnData, AnnData]:
     return _with_counts(adata, first), _with_counts(adata, values - first)
 
 
+def with_effect(adata: AnnData, positions: np.ndarray, changes: np.ndarray, seed: int) -> AnnData:
+    """Thin the counts, so that each gene has its log fold change between cells at the positions 0 and 1."""
+    counts = sparse.csr_matrix(adata.X)
+    own = changes[counts.indices]
+    chances = np.exp(np.repeat(positions, np.diff(counts.indptr)) * own - np.maximum(own, 0))
+    return _with_counts(adata, np.random.default_rng(seed).binomial(np.rint(counts.data).astype(np.int64), chances))
+
+
+def _file(run: Run, name: str) -> Path:
+    return atlases.file(run, name) if name.startswith(ATLAS) else run.data / f"{name}.h5ad"
+
+
 def _with_counts(adata: AnnData, values: np.ndarray) -> AnnData:
     counts = sparse.csr_matrix(adata.X, dtype=np.float32, copy=True)
     counts.data[:] = values
@@ -95,10 +130,14 @@ def _with_counts(adata: AnnData, values: np.ndarray) -> AnnData:
 
 @lru_cache(maxsize=1)
 def _read(path: Path) -> AnnData:
-    return anndata.read_h5ad(path)
+    adata = anndata.read_h5ad(path)
+    adata.obs = read_obs(path).copy()
+    return adata
 
 
 @cache
 def read_obs(path: Path) -> pd.DataFrame:
     with h5py.File(path) as file:
-        return anndata.io.read_elem(file["obs"])
+        obs = anndata.io.read_elem(file["obs"])
+    # This panel is scored without a correction.
+    return obs.drop(columns="batch", errors="ignore") if path.stem in _NAMED_PANELS["many"] else obs

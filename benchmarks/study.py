@@ -1,6 +1,7 @@
 """A study is a grid of cases, a way to measure one, and a way to show them all."""
 
 import hashlib
+import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 import scvi_graph
 
 MODELS = ("SCMGCA", "ZIGACL")
 PAPERS = ("SCMGCA-paper", "ZIGACL-paper")
 SIMULATED = "simulated"
+#: How the name of a simulated atlas starts.
+ATLAS = "atlas-"
 
 Record = dict[str, Any]
 
@@ -27,6 +31,16 @@ def code_version() -> str:
         file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in ("cli", "pl", "tl")
     ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+def written_once(path: Path, write: Callable[[Path], Any]) -> Path:
+    """Make a file unless it exists. Another process sees it whole or not at all."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(f".{os.getpid()}{path.suffix}")
+        write(unfinished)
+        unfinished.replace(path)
+    return path
 
 
 class Case(NamedTuple):
@@ -50,6 +64,8 @@ class Run:
     conditions: Sequence[str] = ()
     seeds: Sequence[int] = ()
     cells: Sequence[int] = ()
+    held_out: bool = False
+    outside_atlas: bool = False
     peers_csv: Path | None = None
     accelerator: str = "cpu"
     precision: str = "32-true"
@@ -79,6 +95,8 @@ class Study:
         Gives a case's record or records, or None if the case does not apply.
     report
         Gives Markdown from a row for each record, with the case's fields as columns.
+    plot
+        Gives a figure from the same rows.
     on_request
         Methods that run only if they are named.
     """
@@ -86,6 +104,7 @@ class Study:
     title: str
     measure: Callable[[Run, Case], Record | list[Record] | None]
     report: Callable[[Run, pd.DataFrame], str]
+    plot: Callable[[pd.DataFrame], Figure] | None = None
     sets: Sequence[str] | Callable[[Run], Sequence[str]] = (SIMULATED,)
     methods: Sequence[str] = (*MODELS, "scanpy")
     on_request: Sequence[str] = PAPERS
@@ -94,7 +113,7 @@ class Study:
 
     def all_sets(self, run: Run) -> list[str]:
         names = self.sets(run) if callable(self.sets) else self.sets
-        return [name for name in names if name == SIMULATED or any(run.data.glob(f"{name}.h5*"))]
+        return [name for name in names if name.startswith((SIMULATED, ATLAS)) or any(run.data.glob(f"{name}.h5*"))]
 
     def all_conditions(self, run: Run, name: str) -> Sequence[str]:
         return self.conditions(run, name) if callable(self.conditions) else self.conditions

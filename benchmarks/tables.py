@@ -24,6 +24,13 @@ def means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.Da
     return table.sort_values(list(by), key=lambda column: pd.Series(pd.factorize(column)[0]))
 
 
+def over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
+    """Average every number over the seeds, for each combination of the columns of text."""
+    rows = rows.drop(columns="run").replace("", None).dropna(axis=1, how="all")
+    groups = rows.groupby(list(rows.select_dtypes(exclude="number")), sort=False, dropna=False)
+    return groups.mean().drop(columns="seed").assign(seeds=groups["seed"].nunique()).reset_index()
+
+
 def spread(rows: pd.DataFrame, by: Sequence[str], across: str, values: Sequence[str]) -> pd.DataFrame:
     """Give a column for each value of `across`, whose cells are the means of `values`."""
     table = means(rows, [*by, across], values)

@@ -1,13 +1,10 @@
-"""What each part of a model is worth: one change at a time, with the number of clusters given."""
+"""What each part of a model is worth: one change at a time."""
 
-import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from benchmarks import fits, internals, scores, sets
+from benchmarks import fits, scores, sets
 from benchmarks.study import MODELS, Case, Record, Run, Study
 from benchmarks.tables import markdown, means
-from scvi_graph.clustering import ClusteringData, partition
 from scvi_graph.settings import PRESETS
 
 _CHANGES = {
@@ -37,9 +34,7 @@ _REVERTED = {
         "embedding",
     )
 }
-_WRONG_K = {f"k{error:+}": error for error in (-2, -1, 1, 2)}
-_WITHOUT_NETWORK = "pca", "smoothed-pca"
-_UNKNOWN = "-k-unknown"
+_GIVEN_K = {f"k{error:+}": error for error in (-2, 0, 2)}
 
 
 def changes(method: str, condition: str) -> dict | None:
@@ -54,49 +49,30 @@ def changes(method: str, condition: str) -> dict | None:
 
 def measure(run: Run, case: Case) -> Record | None:
     adata = sets.load(run, case.set)
-    n_types = sets.n_types(adata)
-    condition, is_unknown = case.condition.removesuffix(_UNKNOWN), case.condition.endswith(_UNKNOWN)
-    n_clusters = None if is_unknown else n_types
-    if condition == "default":
-        fit = fits.standard_fit(run, case, fits.K_UNKNOWN if is_unknown else fits.K_GIVEN)
-    elif condition in _WITHOUT_NETWORK:
-        fit = partition_components(run, case, adata, n_clusters)
-    elif condition in _WRONG_K:
-        fit = fits.fit(run, case, adata, max(n_types + _WRONG_K[condition], 1))
-    elif changed := changes(case.method, condition):
-        fit = fits.fit(run, case, adata, n_clusters, **changed)
+    if case.condition == "default":
+        fit = fits.standard_fit(run, case)
+    elif case.condition == "no-network":
+        fit = fits.standard_fit(run, case).without_network
+    elif case.condition in _GIVEN_K:
+        fit = fits.fit(run, case, adata, max(sets.n_types(adata) + _GIVEN_K[case.condition], 1))
+    elif changed := changes(case.method, case.condition):
+        fit = fits.fit(run, case, adata, **changed)
     else:
         return None
-    default = fits.standard_fit(run, case, fits.K_UNKNOWN if is_unknown else fits.K_GIVEN)
-    found, before = scores.score(adata.obs, fit), scores.score(adata.obs, default)
+    found, before = scores.score(adata.obs, fit), scores.label_scores(adata.obs, fits.standard_fit(run, case).labels)
     differences = {f"{name.upper()}_change": found[name] - before[name] for name in ("ari", "f1")}
-    return found | differences | {"panel": sets.panel(run, case.set)}
-
-
-def partition_components(run: Run, case: Case, adata: AnnData, n_clusters: int | None) -> fits.Fit:
-    """Partition the graph's own principal components as the model would its embedding."""
-    model, embedded = internals.preprocessed(run, case, adata)
-    graph = embedded.graph
-    counts = model._cells(None).take(None, model._engine.modelled_genes)
-    filled = np.flatnonzero(~graph.is_empty)
-    evidence = ClusteringData(counts[filled], graph.points[filled], graph.covariates[filled, 0])
-    points = evidence.smoothed if case.condition.startswith("smoothed") else evidence.points
-    leaves, hierarchy = partition(
-        points, evidence, model.settings.partition, n_clusters, np.random.default_rng(case.seed)
-    )
-    labels = np.zeros(adata.n_obs, dtype=int)
-    labels[filled] = hierarchy.cut()[leaves]
-    return fits.Fit(graph.points, labels)
+    embedding = {"neighbour_F1": scores.neighbor_f1(adata.obs, fit.latent)}
+    return found | differences | embedding | {"panel": sets.panel(run, case.set)}
 
 
 def report(_: Run, rows: pd.DataFrame) -> str:
     parts = [
-        "k is given unless the name says otherwise. A change is from the default on the same sets and seeds. `pca` "
-        "partitions the graph's principal components, with no network, and `smoothed-pca` their means over neighbours. "
-        "`paper-*` gives one setting its published value."
+        "A change is from the default on the same sets and seeds. `no-network` is the tree that the networks were "
+        "trained on. `paper-*` gives one setting its published value. Only `k+0` and its like are given a number of "
+        "clusters: that of the types, with this error."
     ]
     for (method, panel), chosen in rows.groupby(["method", "panel"]):
-        table = means(chosen, ["condition"], ["ari", "ARI_change", "f1", "F1_change", "mixing"])
+        table = means(chosen, ["condition"], ["ari", "ARI_change", "f1", "F1_change", "neighbour_F1", "mixing"])
         parts.append(markdown(table, f"**{method}, {panel}**"))
     return "\n\n".join(parts)
 
@@ -109,9 +85,6 @@ STUDIES = {
         sets=sets.all_sets,
         methods=MODELS,
         on_request=(),
-        conditions=(
-            *("default", *_WITHOUT_NETWORK, *_CHANGES, *_ATTENTION_CHANGES, *_REVERTED, *_WRONG_K),
-            *(name + _UNKNOWN for name in ("default", *_WITHOUT_NETWORK, "no-graph", "lambda-1")),
-        ),
+        conditions=("default", "no-network", *_CHANGES, *_ATTENTION_CHANGES, *_REVERTED, *_GIVEN_K),
     )
 }

@@ -1,15 +1,17 @@
 """Harder and odder inputs."""
 
+import anndata
 import numpy as np
 
 from benchmarks import fits, scores, sets
-from benchmarks.study import Case, Record, Run, Study, sizes
+from benchmarks.study import MODELS, Case, Record, Run, Study, sizes
 from benchmarks.tables import crossing, listing
 from scvi_graph.datasets import simulate
 
 _RARE_SHARE = 0.005
 # Splatter's default depths and fold changes, as in the ZIGACL paper.
 _SPLATTER = {"n_genes": 10_000, "n_types": 5, "depth": 60_000, "depth_spread": 0.2, "type_effect": 0.35}
+_POPULATIONS = {"one sample": {}, "ten samples": {"n_batches": 10}, "depth gradient": {"depth_spread": 1.0}}
 _PAPER_SILHOUETTES = {"0%": 0.762, "40%": 0.604, "80%": 0.317}
 
 
@@ -17,13 +19,13 @@ def dropout(run: Run, case: Case) -> Record:
     adata = sets.load(run, case.set)
     if not (share := _share(case)):
         return scores.score(adata.obs, fits.standard_fit(run, case))
-    return scores.score(adata.obs, fits.fit(run, case, sets.with_dropout(adata, share, case.seed), sets.n_types(adata)))
+    return scores.score(adata.obs, fits.fit(run, case, sets.with_dropout(adata, share, case.seed)))
 
 
 def halved(run: Run, case: Case) -> Record:
     adata = sets.load(run, case.set)
     if case.condition == "nothing":
-        return scores.score(adata.obs, fits.standard_fit(run, case, fits.K_UNKNOWN))
+        return scores.score(adata.obs, fits.standard_fit(run, case))
     if case.condition == "cells":
         adata = adata[sets.sample(adata.n_obs, adata.n_obs // 2, case.seed)].copy()
     elif case.condition == "counts":
@@ -52,9 +54,19 @@ def rare(run: Run, case: Case) -> Record:
     return scores.score(adata.obs, fit) | scores.type_score(adata.obs, fit, case.condition)
 
 
-def one_population(run: Run, case: Case) -> Record:
-    adata = simulate(int(case.condition), n_types=1, seed=case.seed)
-    return {"found": len(np.unique(fits.fit(run, case, adata).labels))}
+def one_population(run: Run, case: Case) -> list[Record]:
+    records = []
+    for name, options in _POPULATIONS.items():
+        model = fits.train(run, case, simulate(int(case.condition), n_types=1, seed=case.seed, **options))
+        records.append({"input": name} | {level: model.predict(level=level).nunique() for level in fits.LEVELS})
+    return records
+
+
+def copied(run: Run, case: Case) -> Record:
+    adata = sets.load(run, case.set)
+    doubled = anndata.concat([adata, adata], index_unique="-")
+    once, twice = (len(np.unique(fit.labels)) for fit in (fits.standard_fit(run, case), fits.fit(run, case, doubled)))
+    return {"once": once, "twice": twice}
 
 
 def growth(run: Run, case: Case) -> Record | None:
@@ -73,7 +85,7 @@ STUDIES = {
     "dropout": Study(
         title="Non-zero counts removed",
         measure=dropout,
-        report=crossing(["method"], "condition", ["ari"], "ARI on the single-batch sets, k given."),
+        report=crossing(["method"], "condition", ["ari"], "ARI on the single-batch sets, k unknown."),
         sets=sets.single_batch,
         conditions=[f"{percent}%" for percent in range(0, 51, 10)],
     ),
@@ -112,8 +124,21 @@ STUDIES = {
     "one-population": Study(
         title="One simulated population",
         measure=one_population,
-        report=listing(["cells", "method"], ["found"], "k unknown.", condition="cells"),
-        conditions=sizes(1000, 50_000),
+        report=listing(
+            ["input", "cells", "method"],
+            fits.LEVELS,
+            "Clusters at each level, k unknown.",
+            condition="cells",
+            **dict.fromkeys(fits.LEVELS, 1),
+        ),
+        methods=MODELS,
+        conditions=sizes(500, 5000, 100_000),
+    ),
+    "copied": Study(
+        title="Every cell copied",
+        measure=copied,
+        report=listing(["set", "method"], ["once", "twice"], "Clusters found, k unknown.", once=1, twice=1),
+        sets=["baron_mouse", "pbmc3k_seurat", "zeisel_cortex"],
     ),
     "growth": Study(
         title="Clusters found as the cells grow",

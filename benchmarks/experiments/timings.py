@@ -45,8 +45,9 @@ def methods(run: Run, case: Case) -> list[Record]:
     timed(model.train, **run.training)
     for name in ("get_latent_representation", "predict", "cell_summary", "cluster_summary", "cluster_tree"):
         timed(getattr(model, name))
-    for name in ("cluster_levels", "rank_genes", "differential_expression"):
+    for name in ("cluster_levels", "batch_summary", "rank_genes", "differential_expression"):
         timed(getattr(model, name))
+    timed(model.split_cluster, "1")
     timed(model.rename_clusters, {"0": "largest"})
     timed(model.get_normalized_expression, gene_list=model.genes[:_N_DECODED_GENES])
     if case.method == "ZIGACL":
