@@ -212,6 +212,20 @@ def test_a_resumed_fit_ends_like_an_uninterrupted_one(new_model, have_equal_weig
     assert not list((tmp_path / "checkpoints").iterdir())
 
 
+def test_a_fit_resumes_where_the_components_would_come_out_otherwise(new_model, tmp_path, monkeypatch):
+    """Another machine computes other last bits, which can turn a component around."""
+    options = {"checkpoint_dir": tmp_path, "checkpoint_interval": 0}
+    straight = train(new_model())
+    with pytest.raises(KeyboardInterrupt):
+        train(new_model(), callbacks=[at_epoch(5, press_ctrl_c)], **options)
+    eigh, epochs = np.linalg.eigh, []
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: (eigh(matrix)[0], -1.0001 * eigh(matrix)[1]))
+    note = LambdaCallback(on_train_epoch_end=lambda trainer, plan: epochs.append(trainer.current_epoch))
+    resumed = train(new_model(), callbacks=[note], **options)
+    assert epochs[0] == 5
+    np.testing.assert_array_equal(resumed.get_latent_representation(), straight.get_latent_representation())
+
+
 def test_a_checkpoint_serves_only_its_own_fit_and_runs_no_code(new_model, tmp_path):
     class MakesFolder:
         def __reduce__(self):

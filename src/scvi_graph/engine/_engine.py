@@ -55,6 +55,15 @@ class Fitted:
 
 
 @dataclass(frozen=True)
+class _Prepared:
+    """What the networks rest on, and a checkpoint therefore keeps."""
+
+    is_excluded: np.ndarray
+    groups: Groups
+    preprocessor: Preprocessor
+
+
+@dataclass(frozen=True)
 class Embedding:
     """Some cells' graph, their place in the latent space, and what is wrong with them."""
 
@@ -132,19 +141,25 @@ class Engine:
         cells, marks = self.mark(cells)
         check_enough_cells(len(cells.usable), self.n_clusters)
         check_training_memory(cells, self.module.sizes.n_genes, settings)
+        checkpoint = self._checkpoint(cells, options, seed)
+        resumed = checkpoint.recall(_Prepared) if checkpoint else None
+        cells = replace(cells, is_excluded=resumed.is_excluded) if resumed else cells
 
         # Grow the tree on a sample of the cells.
         sample = Sample.draw(cells, self.genes, rng)
         check_enough_cells(len(cells) if len(sample) else 0, self.n_clusters)
-        groups = grow_tree(sample, settings.batch_correction != "none", rng)
+        groups = resumed.groups if resumed else grow_tree(sample, settings.batch_correction != "none", rng)
 
         # Pick genes and components that hold its groups, correct batches, and link all cells into a graph.
-        if self.state is None:
+        if (known := resumed or self.state) is None:
             report_clipping(len(cells.usable), self.module.sizes.n_genes, settings)
             stage, has_genes = settings.group(PreprocessingSettings), self.genes is not None
             preprocessor, projected = Preprocessor.fit(cells, sample, groups.labels, stage, has_genes, rng, device)
         else:
-            preprocessor, projected = self.state.preprocessor, self.state.preprocessor.transform(cells, device)
+            preprocessor, projected = known.preprocessor, known.preprocessor.transform(cells, device)
+        if checkpoint:
+            checkpoint.remember(_Prepared(cells.is_excluded, groups, preprocessor))
+        rng = np.random.default_rng([seed, 1])  # A resumed fit has skipped some draws.
         check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
         graph = self._link(cells, preprocessor, projected, rng, device)
 
@@ -162,7 +177,7 @@ class Engine:
         del sample, projected
         find = partial(partition, data=described, method=settings.partition, n_clusters=self.n_clusters, seed=seed)
         plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), find)
-        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0)
+        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0, checkpoint)
         if plan.state.clusters is None:
             raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
 
@@ -262,6 +277,15 @@ class Engine:
         settings, keep_adjacency = self.settings.group(GraphSettings), self.module.graph_decoder is not None
         return GraphData.build(cells, preprocessor, projected, landmarks, settings, keep_adjacency, rng, device)
 
+    def _checkpoint(self, cells: Cells, options: train.TrainingOptions, seed: int) -> train.Checkpoint | None:
+        if options.checkpoint_dir is None:
+            return None
+        choices = [self.method, self.settings, self.n_clusters, self.genes, seed]
+        choices += [options.shares, options.max_epochs, options.devices.n_ranks]
+        if self.state is not None:
+            choices += [weight.cpu().numpy() for weight in self.module.encoder.state_dict().values()]
+        return train.Checkpoint(options.checkpoint_dir, options.checkpoint_interval, cells, choices)
+
     def _data_module(
         self,
         cells: Cells,
@@ -336,7 +360,8 @@ class QueryEngine(Engine):
         check_enough_cells(len(split[0]), None)
         data = self._data_module(cells, preprocessor, graph, split, split[0][:0], 1, options, rng, seed)
         plan = train.QueryTrainingPlan(deepcopy(self.module).cpu(), self.n_frozen)
-        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0)
+        checkpoint = self._checkpoint(cells, options, seed)
+        trainer, embedding = _train(plan, data, options, marks, cells.columns[preprocessor.genes] < 0, checkpoint)
         return FitResult(replace(self, module=plan.module), embedding, split, plan.state, trainer)
 
 
@@ -368,11 +393,12 @@ def _train(
     options: train.TrainingOptions,
     marks: Marks,
     is_missing: np.ndarray,
+    checkpoint: train.Checkpoint | None,
 ) -> tuple[Any, Embedding]:
     """Run a plan on cells that lack some genes, and give the trainer and the cells' embedding."""
     with train.quietly():
         with plan.module.decoder.without(is_missing):
-            trainer = train.run(plan, data, options)
+            trainer = train.run(plan, data, options, checkpoint)
         latent = train.embed(plan.module.to(options.devices.preparing), data.graph)
     if not np.isfinite(latent).all():
         raise FloatingPointError("The last step of training gave NaN. The model keeps its earlier weights.")

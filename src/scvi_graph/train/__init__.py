@@ -1,5 +1,6 @@
 """The graph sampler, the data module and the training plan."""
 
+from scvi_graph.train._checkpoints import Checkpoint
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._devices import Devices
 from scvi_graph.train._inference import attention_weights, embed, evaluating, log_assignments

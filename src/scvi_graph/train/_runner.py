@@ -11,17 +11,18 @@ from typing import Any
 
 import torch
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint as ModelSaver
+from lightning.pytorch.callbacks import LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from threadpoolctl import threadpool_limits
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
-from scvi_graph.train._callbacks import EpochProgressBar, Resumable
+from scvi_graph.train._checkpoints import Checkpoint
 from scvi_graph.train._datamodule import GraphDataModule
 from scvi_graph.train._options import TrainingOptions
 from scvi_graph.train._plan import GraphTrainingPlan
-from scvi_graph.utils.serialization import read_plain
+from scvi_graph.train._progress import EpochProgressBar
 
 _UNACTIONABLE = (
     ".*LeafSpec",
@@ -60,15 +61,17 @@ def _ignore_unactionable(*_: Any, **__: Any) -> None:
         warnings.filterwarnings("ignore", message)
 
 
-def run(plan: GraphTrainingPlan, data: GraphDataModule, options: TrainingOptions) -> Trainer:
+def run(
+    plan: GraphTrainingPlan, data: GraphDataModule, options: TrainingOptions, checkpoint: Checkpoint | None
+) -> Trainer:
     """Fit the plan, from its checkpoint if there is one."""
-    devices, given, checkpoint = options.devices, options.trainer, None
+    devices, given = options.devices, options.trainer
     callbacks: list[Callback] = [*given["callbacks"], LambdaCallback(on_exception=_fail_on_sigterm)]
     plan.snapshot_every = options.snapshot_every
     plan.is_watched = bool(given["callbacks"] or given.get("logger") or given.get("enable_checkpointing"))
     defaults: dict[str, Any] = {
         "logger": False,
-        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_checkpointing": any(isinstance(callback, ModelSaver) for callback in callbacks),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "limit_val_batches": 1.0 if len(data.training_set.validation) else 0,
@@ -77,8 +80,7 @@ def run(plan: GraphTrainingPlan, data: GraphDataModule, options: TrainingOptions
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if given.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(EpochProgressBar())
-    if options.checkpoint_dir is not None:
-        checkpoint = Resumable(options.checkpoint_dir, plan, data, options.checkpoint_interval)
+    if checkpoint is not None:
         callbacks.append(checkpoint)
     if devices.start_method == "spawn":  # New interpreters do not inherit the filters.
         callbacks.append(LambdaCallback(setup=_ignore_unactionable))
@@ -87,9 +89,7 @@ def run(plan: GraphTrainingPlan, data: GraphDataModule, options: TrainingOptions
     if is_self_contained:
         # Otherwise a job scheduler's variables make Lightning wait for ranks that nobody starts.
         defaults["plugins"] = [LightningEnvironment()]
-    resumed = checkpoint.path if checkpoint is not None and checkpoint.path.exists() else None
-    if resumed is not None:
-        read_plain(resumed)
+    resumed = checkpoint.path if checkpoint is not None and checkpoint.resumes else None
     trainer = Trainer(max_epochs=data.schedule.n_epochs, **devices.trainer_arguments(), **(defaults | given | fixed))
     environment = _same_environment() if is_self_contained else nullcontext()
     with _plain_errors(trainer), environment, _one_thread(devices.start_method == "fork"):
