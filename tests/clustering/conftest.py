@@ -7,7 +7,7 @@ from scvi_graph.clustering import ClusteringData
 
 @pytest.fixture(scope="session")
 def populations():
-    """Give a maker of (embedding, evidence, types) for types with their own marker genes."""
+    """Give a maker of (data, types) for types with their own marker genes. Each type comes cut into three groups."""
 
     def make(sizes, seed=0):
         rng = np.random.default_rng(seed)
@@ -19,6 +19,8 @@ def populations():
         counts = sparse.csr_array(rng.poisson(rates[types]).astype(np.float32))
         points = (10 * np.eye(12)[types] + rng.standard_normal((len(types), 12))).astype(np.float32)
         points -= points.mean(axis=0)
-        return points, ClusteringData(counts, points, np.zeros(len(types), dtype=int)), types
+        groups = np.unique(3 * types + np.digitize(points[:, -1], [-0.5, 0.5]), return_inverse=True)[1]
+        totals, alike = counts.sum(axis=1), np.zeros(len(types), dtype=int)
+        return ClusteringData(counts, 200, totals, float(np.median(totals)), points, alike, groups, alike), types
 
     return make

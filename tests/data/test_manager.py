@@ -8,7 +8,12 @@ from scvi_graph.data import CellManager
 SETUP = {
     "model_name": "SCMGCA",
     "setup_method_name": "setup_anndata",
-    "setup_args": {"layer": None, "batch_key": "batch", "categorical_covariate_keys": None},
+    "setup_args": {
+        "layer": None,
+        "batch_key": "batch",
+        "categorical_covariate_keys": None,
+        "continuous_covariate_keys": None,
+    },
 }
 
 

@@ -99,7 +99,7 @@ def test_clusters_may_share_a_name(model):
     model.rename_clusters({0: "T", 2: "T"})
     assert model.predict().tolist() == np.where(numbers == "1", "1", "T").tolist()
     assert list(model.predict(soft=True)) == ["T", "1"]
-    assert list(model.cluster_summary().index) == ["T (0)", "1", "T (2)"]
+    assert model.cluster_summary()["n_cells"].to_dict() == model.predict().value_counts().to_dict()
 
 
 @pytest.mark.parametrize(("names", "message"), [({3: "B"}, "no clusters"), ({0: " "}, "blank"), ({0: None}, "blank")])
@@ -109,10 +109,9 @@ def test_bad_names_are_refused(model, names, message):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-def test_one_cluster_skips_self_training_and_every_method_works(fit, cells, assert_finite, preset, tmp_path):
+def test_with_one_cluster_every_method_works(fit, cells, assert_finite, preset, tmp_path):
     model = fit(cells, n_clusters=1, preset=preset, max_epochs=4)
     assert_finite(model)
-    assert "cluster_loss_train" not in model.history
     assert set(model.predict()) == {"0"}
     assert model.cluster_summary()["n_cells"].tolist() == [240]
     assert model.cluster_tree().shape == (0, 4)

@@ -53,11 +53,10 @@ def test_normalised_proteins_are_saved_with_their_counts(fit, model_class, mdata
 
 
 def test_labels_outlast_the_loss_of_the_counts_and_no_unreadable_folder_is_saved(model, tmp_path):
-    labels = model.predict()
+    labels, summary = model.predict(), model.cluster_summary()
     scale(model.adata)
     assert model.predict().equals(labels)
-    with pytest.warns(UserWarning, match="Stability needs the raw counts"):
-        assert model.cluster_summary()["stability"].isna().all()
+    assert model.cluster_summary().equals(summary)
     with pytest.raises(ValueError, match="raw counts"):
         model.get_normalized_expression(library_size="latent")
     with pytest.raises(ValueError, match="raw counts"):

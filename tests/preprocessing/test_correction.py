@@ -21,13 +21,20 @@ def gap(points, first, second):
     return np.linalg.norm(np.subtract(*means), axis=1).mean()
 
 
+def fit(rows, n_batches):
+    points = POINTS[rows]
+    return Correction.fit(
+        points, BATCHES[rows], n_batches, np.arange(len(points)), TYPES[rows], np.random.default_rng(0)
+    )
+
+
 @pytest.fixture(scope="module")
 def reference():
-    return Correction.fit(POINTS[KNOWN], BATCHES[KNOWN], 3, np.random.default_rng(0))
+    return fit(KNOWN, 3)
 
 
 def test_a_shift_goes_and_the_types_stay():
-    corrected = Correction.fit(POINTS, BATCHES, 4, np.random.default_rng(0)).transform(POINTS, BATCHES)
+    corrected = fit(slice(None), 4).transform(POINTS, BATCHES)
     assert gap(corrected, 1, 2) < gap(POINTS, 1, 2) / 3
     assert NearestCentroid().fit(POINTS, TYPES).score(corrected, TYPES) > 0.99
 
@@ -49,7 +56,7 @@ def test_a_new_batch_moves_onto_the_known_ones_which_stay(reference):
 def test_a_type_of_one_batch_stays_apart():
     rows = (TYPES < 2) | (BATCHES == 1)
     points, batches = POINTS[rows], BATCHES[rows]
-    corrected = Correction.fit(points, batches, 4, np.random.default_rng(0)).transform(points, batches)
+    corrected = fit(rows, 4).transform(points, batches)
     assert NearestCentroid().fit(POINTS, TYPES).score(corrected, TYPES[rows]) > 0.99
 
 

@@ -98,7 +98,7 @@ def test_one_fraction_is_noticed():
 
 
 def test_observations_put_genes_in_the_models_order_with_zeros_for_missing_ones():
-    cells = Cells(Counts(DENSE), np.array([7, -1, 0, 3]), np.zeros((23, 1), dtype=int), (1,))
+    cells = Cells(Counts(DENSE), np.array([7, -1, 0, 3]), np.zeros((23, 1), dtype=int), (1,), np.empty((23, 0)))
     genes, expected = np.arange(3), DENSE[:, [7, 0, 0]] * [1, 0, 1]
     assert_array_equal(cells.take(None, genes).toarray(), expected)
     assert_array_equal(cells.select(cells.counts.take(), genes).toarray(), expected)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from scvi_graph import datasets
-from scvi_graph.preprocessing import Cells, Counts, Preprocessor
+from scvi_graph.preprocessing import Cells, Counts, Preprocessor, Sample
 from scvi_graph.settings import Settings
 
 ADATA = datasets.simulate(200, 120, 3, n_batches=2)
@@ -14,13 +14,15 @@ CODES = 1 + ADATA.obs["batch"].cat.codes.to_numpy().astype(np.int64)[:, None]
 def observe(rows=slice(None), genes=slice(None)):
     columns = np.full(120, -1)
     columns[genes] = np.arange(len(columns[genes]))
-    return Cells(Counts(DENSE[rows][:, genes]), columns, CODES[rows], (3,))
+    return Cells(Counts(DENSE[rows][:, genes]), columns, CODES[rows], (3,), np.empty((200, 0), np.float32)[rows])
 
 
 @pytest.fixture(scope="module", params=["clusters", "zscore", "none"])
 def fitted(request):
     settings, rng = Settings().updated({"n_genes": 80, "batch_correction": request.param}), np.random.default_rng(0)
-    return Preprocessor.fit(observe(), settings, None, rng).adapt(observe(), rng)
+    sample = Sample.draw(observe(), None, rng)
+    groups = ADATA.obs["cell_type"].cat.codes.to_numpy().astype(np.int64)[sample.rows]
+    return Preprocessor.fit(observe(), sample, groups, settings, False, rng)
 
 
 def test_transform_gives_what_fitting_gave(fitted):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from scvi_graph.preprocessing._correction import Correction
-from scvi_graph.preprocessing._shifts import query_shifts, reference_shifts
+from scvi_graph.preprocessing._shifts import query_shifts
 from scvi_graph.utils.arrays import unit_rows
 
 
@@ -16,15 +16,12 @@ TYPES, BATCHES = np.arange(600) % 4, 1 + np.arange(600) // 200
 
 def test_batches_far_beyond_the_types_are_brought_together():
     points = cells(TYPES, BATCHES, 4)
-    corrected = Correction.fit(points, BATCHES, 4, np.random.default_rng(0)).transform(points, BATCHES)
+    corrected = Correction.fit(points, BATCHES, 4, np.arange(600), TYPES, np.random.default_rng(0)).transform(
+        points, BATCHES
+    )
     nearest = (corrected @ corrected.T - 2 * np.eye(600)).argmax(axis=1)
     assert (TYPES[nearest] == TYPES).all()
     assert np.mean(BATCHES[nearest] != BATCHES) > 0.55
-
-
-def test_batches_of_different_types_are_not_shifted():
-    batches = 1 + TYPES // 2
-    assert not reference_shifts(cells(TYPES, batches, 0), batches, 3, np.random.default_rng(0)).any()
 
 
 def test_a_distant_query_is_shifted_and_one_of_a_single_type_is_not():

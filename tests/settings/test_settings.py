@@ -29,6 +29,8 @@ def test_a_misspelt_setting_gets_a_suggestion():
 @pytest.mark.parametrize("value", [None, -1, "many", float("nan"), [0]])
 def test_every_setting_refuses_nonsense_by_name(value):
     for field in fields(Settings):
+        if value is field.default:  # A size that follows the data.
+            continue
         with pytest.raises(ValueError, match=f"`{field.name}` must be"):
             Settings().updated({field.name: value})
 
