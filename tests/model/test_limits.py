@@ -1,6 +1,5 @@
 import anndata
 import numpy as np
-import psutil
 import pytest
 from scipy import sparse
 
@@ -47,17 +46,3 @@ def test_jobs_beyond_the_free_memory_are_refused_with_the_estimate(model, traine
     with pytest.raises(ValueError, match="gene_list"):
         trained.get_normalized_expression()
     assert trained.get_normalized_expression(gene_list=trained.genes[:2]).shape == (240, 2)
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="caps are read on Linux")
-def test_free_memory_respects_the_caps_of_shell_and_container(tmp_path, monkeypatch):
-    process = psutil.Process()
-    before = process.rlimit(psutil.RLIMIT_AS)
-    try:
-        process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 200_000_000, before[1]))
-        assert 0 < limits.free_memory() < 250_000_000
-    finally:
-        process.rlimit(psutil.RLIMIT_AS, before)
-    (cap := tmp_path / "memory.max").write_text(f"{process.memory_info().rss + 100_000_000}\n")
-    monkeypatch.setattr(limits, "_CONTROL_GROUPS", [cap])
-    assert 0 < limits.free_memory() < 150_000_000

@@ -17,6 +17,7 @@ from scvi_graph.train._sampler import GraphSampler
 def assemble():
     """Give an untrained module, with the graph and the sampler of 60 cells in two batches."""
     adata = datasets.simulate(60, 40, 3, n_batches=2, depth=300)
+    adata.X.data = np.ceil(np.sqrt(adata.X.data))  # Or a gene would dominate, and count less toward depth.
     batches = adata.obs["batch"].cat.codes.to_numpy().astype(np.int64)
     cells = Cells(Counts(adata.X), np.arange(40), 1 + batches[:, None], (3,), np.empty((60, 0), np.float32))
     types = adata.obs["cell_type"].cat.codes.to_numpy().astype(np.int64)

@@ -8,7 +8,7 @@ POSITIONS = np.arange(5, 45, 2)
 
 
 def self_training_step(parts):
-    parts.module.head.place(torch.randn(3, parts.module.settings.n_latent), torch.arange(3))
+    parts.module.head.place(torch.randn(3, parts.module.sizes.n_latent), torch.arange(3))
     minibatch = parts.sampler.minibatch(POSITIONS)
     minibatch["targets"] = torch.randn(len(POSITIONS), 3).softmax(dim=1)
     return minibatch, *parts.module(minibatch)

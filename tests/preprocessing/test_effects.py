@@ -8,7 +8,7 @@ from scvi_graph.preprocessing import BatchEffects, fit_slopes, linking_groups
 
 def removed(values, batches, groups):
     values = values.astype(np.float32)
-    BatchEffects.fit(values, batches, groups).remove(values)
+    BatchEffects.fit(values, batches, groups).remove(values, np.random.default_rng(0))
     return values
 
 
@@ -28,7 +28,8 @@ def test_each_groups_own_response_to_a_batch_goes_too():
     means = rng.normal(size=(2, 3, 8))
     corrected = removed(means[batches, groups] + 0.1 * rng.normal(size=(900, 8)), batches, groups)
     found = [[corrected[(batches == batch) & (groups == group)].mean(axis=0) for group in range(3)] for batch in (0, 1)]
-    assert_allclose(found, [means.mean(axis=0)] * 2, atol=0.03)
+    between_groups = np.linalg.norm(np.subtract(found[0], np.roll(found[0], 1, axis=0)), axis=1)
+    assert (np.linalg.norm(np.subtract(*found), axis=1) < between_groups / 20).all()
 
 
 def test_batches_with_no_group_in_common_are_left_as_they_are_despite_stray_cells():

@@ -100,7 +100,7 @@ if __name__ == "__main__":
                 fit(name, {"preset": "paper", "lr": 5e-3}, devices=2, early_stopping=True, validation_size=1 / 6)
         elif scenario == "spawn":
             fit(name, {}, devices=2, strategy="ddp_spawn")
-        elif scenario == "torchrun":
+        elif scenario == "launched":
             fit(name, {})
         else:
             survive_mishaps(name)

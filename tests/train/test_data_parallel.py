@@ -24,13 +24,18 @@ VARIABLES = {
     "MASTER_ADDR": "127.0.0.1",
     "CUDA_VISIBLE_DEVICES": "",
 }
+BATCH_JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "fit", "SLURM_NTASKS": "2", "SLURM_NNODES": "1"}
+BATCH_JOB |= dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], "0")
 
 
-def run(*commands):
-    """Run Python commands side by side, and give what they printed."""
+def run(*commands, variables=({}, {})):
+    """Run Python commands side by side, each with its own variables, and give what they printed."""
     with open("log.txt", "w") as log:
-        options = {"env": os.environ | VARIABLES, "stdout": log, "stderr": log, "start_new_session": True}
-        processes = [subprocess.Popen([sys.executable, *command], **options) for command in commands]
+        options = {"stdout": log, "stderr": log, "start_new_session": True}
+        processes = [
+            subprocess.Popen([sys.executable, *command], env=os.environ | VARIABLES | own, **options)
+            for command, own in zip(commands, variables, strict=False)
+        ]
         try:
             statuses = [process.wait(timeout=300) for process in processes]
         finally:
@@ -78,14 +83,30 @@ def test_spawned_ranks_hand_the_fit_back(check_fit):
     assert "UserWarning" not in printed
 
 
-def test_two_nodes_under_torchrun(check_fit):
+@pytest.fixture
+def port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def test_a_plain_batch_job_with_several_tasks_starts_its_own_ranks(check_fit):
+    run([SCRIPT, "script", "SCMGCA"], variables=[BATCH_JOB])
+    check_fit("SCMGCA")
+
+
+def test_two_tasks_under_srun(check_fit, port):
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2", "MASTER_PORT": str(port)}
+    tasks = [BATCH_JOB | step | {"SLURM_PROCID": rank, "SLURM_LOCALID": rank} for rank in "01"]
+    run(*[[SCRIPT, "launched", "SCMGCA"]] * 2, variables=tasks)
+    check_fit("SCMGCA")
+
+
+def test_two_nodes_under_torchrun(check_fit, port):
     launcher = (
         f"-m torch.distributed.run --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --local-addr 127.0.0.1"
     )
-    run(*([*launcher.split(), "--node-rank", node, SCRIPT, "torchrun", *MODELS] for node in "01"))
+    run(*([*launcher.split(), "--node-rank", node, SCRIPT, "launched", *MODELS] for node in "01"))
     for name in MODELS:
         check_fit(name)
 

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -79,14 +75,19 @@ def test_a_point_stands_in_for_neighbours_that_the_inverted_file_misses(monkeypa
     assert_allclose(distances, np.square(points[found] - points[:, None]).sum(axis=2), atol=1e-4)
 
 
-@pytest.mark.slow
-def test_scikit_learn_still_searches_in_silence():
-    script = """
-import numpy as np, torch
-import scvi_graph.utils.neighbors
-from sklearn.neighbors import NearestNeighbors
-NearestNeighbors(algorithm="brute").fit(np.random.default_rng(0).random((3000, 50))).kneighbors()
-"""
-    threads = {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
-    done = subprocess.run([sys.executable, "-c", script], env=os.environ | threads, capture_output=True, check=True)
-    assert b"OpenBLAS" not in done.stdout + done.stderr
+def test_other_queries_find_their_nearest_points_in_an_inverted_file():
+    points, queries = cloud(2000, 4, 0), cloud(300, 4, 1)
+    distances, found = _neighbors.InvertedFile.of(points).search(queries, 5)
+    squares = cdist(queries, points, "sqeuclidean")
+    assert np.mean(found == squares.argsort(axis=1)[:, :5]) > 0.97
+    assert_allclose(distances, np.take_along_axis(squares, found, axis=1), atol=1e-4)
+
+
+def test_neighbours_on_a_device_do_not_depend_on_the_precision_of_products():
+    points, before = cloud(300, 20, 0), torch.get_float32_matmul_precision()
+    try:
+        torch.set_float32_matmul_precision("medium")
+        with torch.autocast("cpu", torch.bfloat16):
+            assert_nearest(points, *_neighbors.brute_force(points, 5, torch.device("cpu")))
+    finally:
+        torch.set_float32_matmul_precision(before)

@@ -158,7 +158,7 @@ class Engine:
         else:
             preprocessor, projected = known.preprocessor, known.preprocessor.transform(cells, device)
         if checkpoint:
-            checkpoint.remember(_Prepared(cells.is_excluded, groups, preprocessor))
+            checkpoint.remember(_Prepared(np.asarray(cells.is_excluded), groups, preprocessor))
         rng = np.random.default_rng([seed, 1])  # A resumed fit has skipped some draws.
         check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
         graph = self._link(cells, preprocessor, projected, rng, device)

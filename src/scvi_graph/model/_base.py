@@ -36,7 +36,7 @@ from scvi_graph.preprocessing import Cells
 from scvi_graph.settings import Settings, change_settings, choose_settings
 from scvi_graph.train import Devices, TrainingOptions, split_shares, trainer_arguments
 from scvi_graph.utils.extras import require
-from scvi_graph.utils.parallel import showing_progress
+from scvi_graph.utils.parallel import limiting_threads, showing_progress
 from scvi_graph.utils.serialization import to_plain
 
 if TYPE_CHECKING:
@@ -298,7 +298,7 @@ class GraphModel(BaseModelClass):
         options = TrainingOptions(
             placement, trainer, shares, max_epochs, snapshot_every, checkpoint_dir, checkpoint_interval
         )
-        with showing_progress(trainer.get("enable_progress_bar", True)):
+        with showing_progress(trainer.get("enable_progress_bar", True)), limiting_threads():
             cells = self._raw_cells(None, "Training")
             labels = None if isinstance(self._engine, QueryEngine) else self._manager(None).labels()
             result = replace(self._engine, settings=settings).fit(cells, options, _seed())

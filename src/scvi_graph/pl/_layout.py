@@ -1,4 +1,4 @@
-"""Two dimensions for any number of cells, with nothing to compile first."""
+"""Two dimensions for any number of cells."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from scvi_graph.tl._arguments import check_range
 from scvi_graph.tl._docs import with_shared_parameters
+from scvi_graph.utils.neighbors import InvertedFile
 from scvi_graph.utils.parallel import progress, slices
 
 SAMPLE_SIZE = 5000
@@ -15,7 +16,7 @@ _FEWEST_FOR_UMAP = 5
 _FEWEST_PER_GROUP = 30
 # UMAP's usual settings. `_A` and `_B` shape its curve for scanpy's `min_dist` of 0.5.
 _N_NEIGHBORS, _N_EPOCHS, _N_NEGATIVES, _LONGEST_STEP, _A, _B = 15, 200, 5, 4, 0.583, 1.334
-_N_ANCHORS, _N_LISTS_SEARCHED, _CELLS_PER_CHUNK = 6, 8, 100_000
+_N_ANCHORS, _CELLS_PER_CHUNK = 6, 100_000
 
 
 @with_shared_parameters
@@ -115,18 +116,16 @@ def _push(offsets: np.ndarray) -> np.ndarray:
 
 def _place(points: np.ndarray, anchors: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Put each point at a weighted mean of its nearest anchors' positions; an anchor keeps its own."""
-    from scvi_graph.utils._faiss import faiss
-
-    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(points.shape[1]), points.shape[1], int(np.sqrt(len(anchors))))
-    index.cp.min_points_per_centroid, index.nprobe = 1, _N_LISTS_SEARCHED
-    index.train(anchors)
-    index.add(anchors)
+    index = InvertedFile.of(anchors)
     n_anchors = min(_N_ANCHORS, len(anchors))
     reach = np.median(np.square(positions[index.search(anchors, n_anchors)[1][:, -1]] - positions).sum(axis=1)) + 1e-12
     placed = np.empty((len(points), 2))
     for rows in progress(slices(len(points), _CELLS_PER_CHUNK), "Laying out the cells"):
-        squares, neighbors = index.search(points[rows], n_anchors)
-        around, squares = positions[neighbors], squares.astype(float)
+        neighbors = index.search(points[rows], n_anchors)[1]
+        around, squares = (
+            positions[neighbors],
+            np.square(points[rows, None] - anchors[neighbors]).sum(axis=2, dtype=float),
+        )
         # Neighbours that the layout put far from the nearest one count less, or cells would land in the gaps.
         apart = np.square(around - around[:, :1]).sum(axis=2)
         weights = np.exp(-apart / (4 * reach)) / (squares + 1e-30) * (neighbors >= 0)

@@ -209,7 +209,11 @@ def _correct(projected: Projected, correction: Correction, codes: np.ndarray) ->
     def correct(rows: slice) -> None:
         points = projected.components[rows]
         lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        points[:] = correction.transform(unit_rows(points), codes[rows]) * lengths
+        np.copyto(
+            points, correction.transform(unit_rows(points), codes[rows]) * lengths, where=moves[codes[rows], None]
+        )
 
-    if correction.offsets.any() or correction.shifts.any():
+    # The others keep their last digits, also once a query's batches have joined them.
+    moves = correction.offsets.any(axis=(1, 2)) | correction.shifts.any(axis=1)
+    if moves.any():
         list(map_pieces(correct, slices(len(codes), _CORRECTION_CHUNK), "Correcting batches"))

@@ -1,6 +1,5 @@
 """Expression between conditions, from counts summed by sample."""
 
-import os
 import warnings
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ from scvi_graph.tl._docs import with_shared_parameters
 from scvi_graph.tl._expression import sum_by_group
 from scvi_graph.tl._gene_lists import stack_groups
 from scvi_graph.tl._samples import NotComparableError, Samples, read_samples, report_skipped
-from scvi_graph.utils.parallel import progress
+from scvi_graph.utils.parallel import n_threads, progress
 
 MIN_CELLS = 10
 _GENES_PER_PROCESS = 256  # Fewer are fitted before a process has started.
@@ -106,7 +105,7 @@ def fit_deseq2(
     # Positions stand for all names, which may repeat, or hold characters that a formula would run.
     design = pd.DataFrame(samples.design(used, f"sample(s) of {min_cells} cells or more")).rename(str, axis=0)
     design = design.rename(columns=str)
-    n_jobs = n_jobs or min(os.process_cpu_count() or 1, 1 + counts.shape[1] // _GENES_PER_PROCESS)
+    n_jobs = n_jobs or min(n_threads(), 1 + counts.shape[1] // _GENES_PER_PROCESS)
     with warnings.catch_warnings(action="ignore"):  # They announce fallbacks that PyDESeq2 takes by itself.
         data = DeseqDataSet(counts=counts[used], metadata=design[[]], design=design, n_cpus=n_jobs, quiet=True)
         data.deseq2()

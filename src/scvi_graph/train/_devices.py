@@ -1,16 +1,18 @@
 """Which devices train, and how their processes start."""
 
 import multiprocessing
-import os
 import re
-from dataclasses import dataclass
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import torch
-from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from scvi_graph.settings import is_count
+from scvi_graph.train._launchers import Launch, lacks_launcher
+from scvi_graph.utils.arrays import notice
 
 
 @dataclass(frozen=True)
@@ -21,29 +23,43 @@ class Devices:
     devices: int | list[int]
     num_nodes: int
     strategy: Any
+    #: What torchrun or srun has started, if this fit runs on those processes.
+    launch: Launch | None = None
 
     @classmethod
     def resolve(cls, accelerator: str, devices: Any, num_nodes: int | None, strategy: Any) -> Self:
         """Check the user's choice. "auto" is one GPU if there is any, or what a launcher such as torchrun gives."""
-        n_gpus = torch.cuda.device_count()
-        accelerator = {"auto": "cuda" if n_gpus else "cpu", "gpu": "cuda"}.get(accelerator, accelerator)
-        if accelerator not in ("cpu", "cuda"):
+        if accelerator not in ("auto", "cpu", "gpu", "cuda"):
             raise ValueError(f'`accelerator` must be "auto", "cpu", "gpu" or "cuda", not {accelerator!r}.')
-        if accelerator == "cuda" and not n_gpus:
+        n_gpus = None if accelerator == "cpu" else torch.cuda.device_count() or None
+        if accelerator in ("gpu", "cuda") and not n_gpus:
             raise ValueError('No CUDA device was found. Pass `accelerator="cpu"`.')
+        launch = Launch.detect()
         if isinstance(devices, str) and devices == "auto":
-            devices = int(os.environ["LOCAL_WORLD_SIZE"]) if TorchElasticEnvironment.detect() else 1
-        else:
-            devices = _checked(devices, n_gpus if accelerator == "cuda" else None)
+            devices = launch.n_devices(n_gpus) if launch else 1
+        devices = _checked(devices, n_gpus)
+        per_node = devices if isinstance(devices, int) else len(devices)
         if num_nodes is None:
-            is_launched = TorchElasticEnvironment.detect()
-            num_nodes = int(os.environ["WORLD_SIZE"]) // int(os.environ["LOCAL_WORLD_SIZE"]) if is_launched else 1
-        return cls(accelerator, devices, num_nodes, strategy)
+            num_nodes = launch.n_nodes if launch and launch.per_node == per_node else 1
+        if per_node * num_nodes == 1:
+            launch = None
+        elif launch:
+            launch.check(per_node, num_nodes)
+        elif num_nodes > 1 and lacks_launcher():
+            raise ValueError("Nothing would start the processes on the other nodes. Run the script with `srun`.")
+        chosen = cls("cuda" if n_gpus else "cpu", devices, num_nodes, strategy, launch)
+        if not n_gpus or (fault := chosen._gpu_fault()) is None:
+            return chosen
+        problem = f"This build of torch cannot use the GPU ({fault})."
+        if accelerator != "auto":
+            raise ValueError(f'{problem} Install one that suits it and its driver, or pass `accelerator="cpu"`.')
+        notice(f"{problem} The CPU is used instead.")
+        return replace(chosen, accelerator="cpu", devices=per_node)
 
     @classmethod
     def single(cls, accelerator: str, device: int | str | None) -> torch.device:
         """Give the device that `load` names: "auto", or a GPU's number."""
-        return cls.resolve(accelerator, "auto" if device in (None, "auto") else f"{device},", 1, "auto").preparing
+        return cls.resolve(accelerator, 1 if device in (None, "auto") else f"{device},", 1, "auto").preparing
 
     @property
     def n_ranks(self) -> int:
@@ -75,14 +91,28 @@ class Devices:
         """How the ranks start; `None` for one process, or for a strategy of the user's own."""
         if self.n_ranks == 1 or not (isinstance(self.strategy, str) and self.strategy.startswith(("auto", "ddp"))):
             return None
-        if self.strategy != "auto":
-            is_forked = "fork" in self.strategy or "notebook" in self.strategy
-            return "fork" if is_forked else "spawn" if "spawn" in self.strategy else "popen"
-        if self.num_nodes > 1 or TorchElasticEnvironment.detect() or (SLURMEnvironment.detect() and _has_slurm_tasks()):
+        if self.launch or self.num_nodes > 1 or not re.search("auto|fork|notebook|spawn", self.strategy):
             return "popen"
-        # Forked ranks share the counts, and the user's script or notebook runs only once.
-        can_fork = "fork" in multiprocessing.get_all_start_methods() and not torch.cuda.is_initialized()
-        return "fork" if can_fork else "spawn"
+        # Forked ranks share the counts, and the user's script or notebook runs only once. Only Linux forks safely.
+        can_fork = sys.platform == "linux" and not torch.cuda.is_initialized()
+        return "fork" if can_fork and "spawn" not in self.strategy else "spawn"
+
+    def _gpu_fault(self) -> str | None:
+        """Try a GPU: torch also counts those for which its kernels or the driver are too old or too new."""
+        numbers = range(self.devices) if isinstance(self.devices, int) else self.devices
+        number = numbers[self.launch.local_rank if self.launch else 0]
+        if self.start_method != "fork":
+            return _try_gpu(number)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+            return child.submit(_try_gpu, number).result()
+
+
+def _try_gpu(number: int) -> str | None:
+    try:
+        torch.ones(1, device=f"cuda:{number}").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def _checked(given: Any, n_gpus: int | None) -> int | list[int]:
@@ -103,7 +133,3 @@ def _checked(given: Any, n_gpus: int | None) -> int | list[int]:
     raise ValueError(
         f'`devices` must be "auto", how many to use, or a list of their numbers, not {given!r}.{available}'
     )
-
-
-def _has_slurm_tasks() -> bool:
-    return int(os.environ["SLURM_NTASKS"]) > 1

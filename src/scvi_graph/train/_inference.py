@@ -11,7 +11,7 @@ from scvi_graph.graph import GraphData
 from scvi_graph.module import GraphModule
 from scvi_graph.nn import Edges, GraphEncoder, State
 from scvi_graph.utils.arrays import with_values
-from scvi_graph.utils.parallel import progress, slices
+from scvi_graph.utils.parallel import limiting_threads, progress, slices
 
 _CHUNK_NODES = 8192
 
@@ -22,7 +22,7 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
     was_training = module.training
     module.eval()
     try:
-        with torch.no_grad():
+        with torch.no_grad(), limiting_threads():
             yield
     finally:
         module.train(was_training)

@@ -20,6 +20,7 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from scvi_graph.train._checkpoints import Checkpoint
 from scvi_graph.train._datamodule import GraphDataModule
+from scvi_graph.train._launchers import lacks_launcher
 from scvi_graph.train._options import TrainingOptions
 from scvi_graph.train._plan import GraphTrainingPlan
 from scvi_graph.train._progress import EpochProgressBar
@@ -86,7 +87,9 @@ def run(
         callbacks.append(LambdaCallback(setup=_ignore_unactionable))
     fixed: dict[str, Any] = {"callbacks": callbacks, "enable_progress_bar": has_bar, "use_distributed_sampler": False}
     is_self_contained = devices.n_ranks == 1 or devices.start_method in ("fork", "spawn")
-    if is_self_contained:
+    if devices.launch:
+        defaults["plugins"] = [devices.launch.environment]
+    elif is_self_contained or lacks_launcher():
         # Otherwise a job scheduler's variables make Lightning wait for ranks that nobody starts.
         defaults["plugins"] = [LightningEnvironment()]
     resumed = checkpoint.path if checkpoint is not None and checkpoint.resumes else None

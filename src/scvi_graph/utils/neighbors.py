@@ -1,21 +1,24 @@
 """Nearest neighbours: exact for small sets, from an inverted file beyond."""
 
-from functools import partial
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph.utils._faiss import faiss
+from scvi_graph.utils.arrays import consecutive, group_means
 from scvi_graph.utils.parallel import map_pieces, progress, slices
 from scvi_graph.utils.sparse_rows import compiled
 
 # Comparing all pairs takes quadratic time, which even a GPU cannot afford for millions of points.
 _EXACT_UP_TO, _EXACT_ON_DEVICE_UP_TO = 20_000, 300_000
 _N_PROBES = 8
-_EXACT_CHUNK, _QUERY_CHUNK = 2000, 100_000
-_BLOCK_ENTRIES = 400_000  # queries x points: stays in the cache
-_DEVICE_CHUNK_ENTRIES = 2**29
+_SAMPLE_PER_LIST, _N_ITERATIONS = 30, 5
+_EXACT_CHUNK, _QUERY_CHUNK = 2000, 20_000
+_BLOCK_ENTRIES = 100_000  # queries x points: stays in the cache
+_DEVICE_CHUNK_ENTRIES = 2**28
+_RUN = 32
 _CPU = torch.device("cpu")
 
 
@@ -28,23 +31,70 @@ def nearest_neighbors(
     if device.type != "cpu" and len(points) <= _EXACT_ON_DEVICE_UP_TO:
         distances, neighbors = brute_force(points, n_neighbors, device)
     elif len(points) <= _EXACT_UP_TO:
-        pieces = [points[rows] for rows in slices(len(points), _EXACT_CHUNK)]
-        search = partial(closest, points, n_neighbors=n_neighbors)
-        distances, neighbors = map(np.vstack, zip(*map_pieces(search, pieces, "Finding neighbours"), strict=True))
+        distances, neighbors = _closest_on_threads(points, points, n_neighbors)
     else:
-        distances, neighbors = inverted_file(points, n_neighbors)
+        index = InvertedFile.of(points)
+        distances, neighbors = index.search(points, n_neighbors, index.probes)
     return _self_first(distances, neighbors.astype(np.int32, copy=False))
 
 
 def closest(points: np.ndarray, queries: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
     """Give each query's squared distances to its nearest points and their positions, by comparing all pairs."""
-    table = np.vstack([-2 * points.T, np.square(points).sum(axis=1)]).astype(np.float32)
-    extended = np.column_stack([queries, np.ones(len(queries))]).astype(np.float32)
-    distances = np.full((len(queries), min(n_neighbors, len(points))), np.inf, dtype=np.float32)
-    neighbors = np.zeros(distances.shape, dtype=np.int32)
+    distances, neighbors = _unfilled(len(queries), min(n_neighbors, len(points)))
+    table, extended = np.ascontiguousarray(_as_targets(points).T), _as_queries(queries)
     for rows in slices(len(queries), max(_BLOCK_ENTRIES // len(points), 64)):
-        _keep_smallest(extended[rows] @ table, distances[rows], neighbors[rows])
+        _keep_smallest(extended[rows] @ table, np.arange(rows.start, rows.stop), 0, distances, neighbors)
     return distances + np.square(queries).sum(axis=1, keepdims=True), neighbors
+
+
+@dataclass(frozen=True)
+class InvertedFile:
+    """Points in lists around k-means centres. A query is compared only with the few lists around it."""
+
+    centres: np.ndarray
+    #: For each point, the lists around it; its own is the first.
+    probes: np.ndarray
+    #: The points list by list: their positions, where each list starts, and their side of the product.
+    order: np.ndarray
+    starts: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> Self:
+        """Sort points into lists."""
+        n_lists = int(2 * np.sqrt(len(points)))
+        sample = points[np.random.default_rng(0).permutation(len(points))[: _SAMPLE_PER_LIST * n_lists]]
+        centres = sample[:n_lists]
+        for _ in range(_N_ITERATIONS):
+            labels = consecutive(_closest_on_threads(centres, sample, 1)[1][:, 0])
+            centres = group_means(sample, labels, labels.max() + 1)
+        probes = _closest_on_threads(centres, points, _N_PROBES)[1]
+        order = np.argsort(probes[:, 0], kind="stable").astype(np.int32)
+        starts = np.searchsorted(probes[order, 0], np.arange(len(centres) + 1))
+        return cls(centres, probes, order, starts, _as_targets(points[order]))
+
+    def search(
+        self, queries: np.ndarray, n_neighbors: int, probes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give squared distances and positions, nearest first. Those not found are infinite and -1."""
+        probes = _closest_on_threads(self.centres, queries, _N_PROBES)[1] if probes is None else probes
+        distances, neighbors = _unfilled(len(queries), n_neighbors)
+
+        def fill(rows: np.ndarray) -> None:
+            kept, places = _unfilled(len(rows), n_neighbors)
+            # A query's own list comes first, after which few points of the others are near enough to keep.
+            for lists in (probes[rows, :1], probes[rows, 1:]):
+                pairs = np.argsort(lists, axis=None)
+                askers, firsts = pairs // max(lists.shape[1], 1), np.arange(len(self.starts))
+                firsts = np.searchsorted(lists.ravel()[pairs], firsts)
+                _search_lists(_as_queries(queries[rows]), askers, firsts, self.targets, self.starts, kept, places)
+            distances[rows] = kept + np.square(queries[rows]).sum(axis=1, keepdims=True)
+            neighbors[rows] = np.where(places < 0, -1, self.order[places])
+
+        # Queries of one list probe much the same others, and so share their products.
+        order = np.argsort(probes[:, 0], kind="stable")
+        list(map_pieces(fill, [order[rows] for rows in slices(len(order), _QUERY_CHUNK)], "Finding neighbours"))
+        return distances, neighbors
 
 
 def adjacency_of(neighbors: np.ndarray, weight: float = 1) -> sparse.csr_array:
@@ -56,48 +106,81 @@ def adjacency_of(neighbors: np.ndarray, weight: float = 1) -> sparse.csr_array:
 
 def brute_force(points: np.ndarray, n_neighbors: int, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
     """Compare every pair on an accelerator, a block of rows at a time."""
-    on_device = torch.from_numpy(points).to(device)
+    # In double precision, which neither TF32 nor autocast can lower.
+    on_device = torch.from_numpy(points).to(device, torch.float64)
     norms = on_device.square().sum(dim=1)
     distances, neighbors = [], []
     for rows in progress(slices(len(points), max(1, _DEVICE_CHUNK_ENTRIES // len(points))), "Finding neighbours"):
         found = torch.addmm(norms, on_device[rows], on_device.T, alpha=-2).topk(n_neighbors, largest=False)
-        distances.append(found.values + norms[rows, None])
+        distances.append((found.values + norms[rows, None]).float())
         neighbors.append(found.indices.int())
     return torch.cat(distances).cpu().numpy(), torch.cat(neighbors).cpu().numpy()
 
 
-def inverted_file(points: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
-    """Search only the few k-means cells around each point."""
-    quantizer = faiss.IndexFlatL2(points.shape[1])
-    index = faiss.IndexIVFFlat(quantizer, points.shape[1], int(2 * np.sqrt(len(points))))
-    index.cp.niter, index.cp.max_points_per_centroid, index.cp.min_points_per_centroid = 8, 50, 1
-    index.nprobe = _N_PROBES
-    index.train(points)
-    homes = quantizer.assign(points, 1).ravel()
-    index.add(points)
-    # Queries of one cell read the same lists, which then stay in the cache.
-    order = np.argsort(homes, kind="stable")
-    distances = np.empty((len(points), n_neighbors), dtype=np.float32)
-    neighbors = np.empty((len(points), n_neighbors), dtype=np.int32)
-    for piece in progress(slices(len(points), _QUERY_CHUNK), "Finding neighbours"):
-        distances[order[piece]], neighbors[order[piece]] = index.search(points[order[piece]], n_neighbors)
+def _closest_on_threads(points: np.ndarray, queries: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, np.ndarray]:
+    distances, neighbors = _unfilled(len(queries), min(n_neighbors, len(points)))
+
+    def fill(rows: slice) -> None:
+        distances[rows], neighbors[rows] = closest(points, queries[rows], n_neighbors)
+
+    list(map_pieces(fill, slices(len(queries), _EXACT_CHUNK), "Finding neighbours"))
     return distances, neighbors
 
 
+def _unfilled(*shape: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.full(shape, np.inf, dtype=np.float32), np.full(shape, -1, dtype=np.int32)
+
+
+def _as_targets(points: np.ndarray) -> np.ndarray:
+    """Give rows whose product with those of `_as_queries` is the squared distance, less the query's squared length."""
+    return np.column_stack([-2 * points, np.square(points).sum(axis=1)]).astype(np.float32, order="C", copy=False)
+
+
+def _as_queries(points: np.ndarray) -> np.ndarray:
+    return np.column_stack([points, np.ones(len(points), np.float32)]).astype(np.float32, order="C", copy=False)
+
+
 @compiled
-def _keep_smallest(table: np.ndarray, values: np.ndarray, positions: np.ndarray) -> None:
-    """Sort each row's smallest entries into `values`. Nearly all entries fail the first comparison."""
-    for row in range(len(table)):
-        line, kept, places = table[row], values[row], positions[row]
+def _search_lists(
+    queries: np.ndarray,
+    askers: np.ndarray,
+    firsts: np.ndarray,
+    targets: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    positions: np.ndarray,
+) -> None:
+    """Compare each list of `targets` with its run of `askers`, a block at a time."""
+    for number in range(len(starts) - 1):
+        members = targets[starts[number] : starts[number + 1]]
+        step = max(_BLOCK_ENTRIES // max(len(members), 1), 16)
+        for first in range(firsts[number], firsts[number + 1] if len(members) else 0, step):
+            rows = askers[first : min(first + step, firsts[number + 1])]
+            _keep_smallest(np.dot(queries[rows], members.T), rows, starts[number], values, positions)
+
+
+@compiled
+def _keep_smallest(table: np.ndarray, rows: np.ndarray, offset: int, values: np.ndarray, positions: np.ndarray) -> None:
+    """Sort the smallest entries of each line of `table` into its row of `values`."""
+    for number in range(len(table)):
+        line, kept, places = table[number], values[rows[number]], positions[rows[number]]
         worst = kept[-1]
-        for column in range(len(line)):
-            if line[column] < worst:
-                place = len(kept) - 1
-                while place and kept[place - 1] > line[column]:
-                    kept[place], places[place] = kept[place - 1], places[place - 1]
-                    place -= 1
-                kept[place], places[place] = line[column], column
-                worst = kept[-1]
+        for run in range((len(line) + _RUN - 1) // _RUN):
+            start, stop = np.uint64(run * _RUN), np.uint64(min((run + 1) * _RUN, len(line)))
+            # Nearly every run has no entry to keep, which vector instructions tell at once.
+            has_smaller = True
+            if stop - start == _RUN:
+                has_smaller = False
+                for step in range(_RUN):
+                    has_smaller |= line[start + np.uint64(step)] < worst
+            for column in range(start, stop if has_smaller else start):
+                if line[column] < worst:
+                    place = len(kept) - 1
+                    while place > 0 and kept[place - 1] > line[column]:
+                        kept[place], places[place] = kept[place - 1], places[place - 1]
+                        place -= 1
+                    kept[place], places[place] = line[column], offset + np.int64(column)
+                    worst = kept[-1]
 
 
 def _self_first(distances: np.ndarray, neighbors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,17 +1,35 @@
 """Chunked work on threads. NumPy and SciPy release the GIL in the loops that matter here."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache
 
-from threadpoolctl import threadpool_limits
+import torch
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-_MAX_THREADS = 8  # each holds a chunk in memory
+from scvi_graph.utils.machine import n_cpus
+
 _progress_shown = ContextVar("progress_shown", default=True)
+
+
+def n_threads() -> int:
+    """Give the process's share of the CPUs, or fewer if `scvi.settings.num_threads` or `OMP_NUM_THREADS` says so."""
+    return min(torch.get_num_threads(), n_cpus())
+
+
+@contextmanager
+def limiting_threads() -> Iterator[None]:
+    """Hold torch and BLAS to that number. By themselves they take no notice of a container's quota."""
+    limit = n_threads()
+    with ExitStack() as stack:
+        for pool in _thread_pools().lib_controllers:
+            if pool.num_threads > limit:
+                stack.enter_context(_thread_pools().select(filepath=pool.filepath).limit(limits=limit))
+        yield
 
 
 @contextmanager
@@ -39,15 +57,29 @@ def map_pieces[Piece, Result](
     work: Callable[[Piece], Result], pieces: Sequence[Piece], description: str
 ) -> Iterator[Result]:
     """Yield `work(piece)` in order, keeping only a few results in flight."""
-    n_threads = min(os.cpu_count() or 1, _MAX_THREADS, len(pieces))
-    if n_threads <= 1:
+    n_workers = min(n_threads(), len(pieces))
+    if n_workers <= 1:
         yield from map(work, progress(pieces, description))
         return
-    with ThreadPoolExecutor(n_threads) as pool, threadpool_limits(1, "blas"):
+    with (
+        _thread_pools().limit(limits=1, user_api="blas"),
+        ThreadPoolExecutor(n_workers, initializer=_work_alone) as pool,
+    ):
         running: deque[Future[Result]] = deque()
         for piece in progress(pieces, description):
             running.append(pool.submit(work, piece))
-            if len(running) > n_threads:
+            if len(running) > n_workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _work_alone() -> None:
+    """Keep a worker from starting threads of its own. OpenMP's limit holds for the calling thread only."""
+    torch.get_num_threads()  # torch would overwrite the limit at its first call in a thread.
+    _thread_pools().select(user_api="openmp").limit(limits=1)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()  # It searches all loaded libraries, which takes longer than many a piece of work.
