@@ -381,7 +381,9 @@ def test_a_sample_sheet_describes_its_inputs(tmp_path):
     )
     obs = read(read_sample_sheet(sheet)).obs[["input", "sample", "condition", "age"]]
     assert obs.to_numpy().tolist() == [["b", "01", "NA", 30]] * 3 + [["a", "1", "x", 41]] * 3
-    for text, message in (("sample,path\n,a.h5ad\n", "line 2 has no sample"), ("a,b\n1,2\n", "the column 'path'")):
+    refused = {"sample,path\n,a.h5ad\n": "line 2 has no sample", "a,b\n1,2\n": "the column 'path'"}
+    refused["path,batch\na.h5ad,Monday\nb.h5ad,monday\n"] = "'Monday', 'monday' look like one"
+    for text, message in refused.items():
         sheet.write_text(text)
         with pytest.raises(ValueError, match=message):
             read_sample_sheet(sheet)

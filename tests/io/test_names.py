@@ -10,6 +10,7 @@ from scvi_graph.io import read_cluster_names
         '\ufeffCluster;Name;\r\n0;"T; naïve, CD4, resting";\r\n;;\r\n2;NA ;\r\n',
         '"","cluster","name"\n"1",0,"T; naïve, CD4, resting"\n"2",2,"NA"\n',
         "name\tcluster\nT; naïve, CD4, resting\t0\nNA\t2\n",
+        'sep=,\nBlood of 2026\n\ncluster,name\n0,"T; naïve, CD4, resting"\n1,\n2,NA\n',
     ],
 )
 def test_names_as_the_report_spreadsheets_and_r_save_them(tmp_path, text):

@@ -47,9 +47,9 @@ def to_frame(names: Iterable[str], columns: Iterable[tuple[str, Iterable[str]]])
     return frame
 
 
-def read_text_table(path: Path) -> pd.DataFrame:
+def read_text_table(path: Path, heading: str | None = None) -> pd.DataFrame:
     """Read every field of a table as text. The index is the line in the file."""
-    with open_grid(path) as grid:
+    with open_grid(path, heading) as grid:
         rows = list(grid.rows)
     table = pd.DataFrame(grid.parse(rows), [row.line for row in rows], grid.headings, dtype=object)
     return table.map(_tidy)

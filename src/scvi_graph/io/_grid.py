@@ -57,14 +57,14 @@ class Grid:
 
 
 @contextmanager
-def open_grid(path: Path) -> Iterator[Grid]:
-    """Open a table, which may be gzipped."""
+def open_grid(path: Path, heading: str | None = None) -> Iterator[Grid]:
+    """Open a table, which may be gzipped. A known `heading`, in lower case, tells its header from a title."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ValueError(WORKBOOK_ADVICE)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
-            yield _find_table(_filled_rows(file), path)
+            yield _find_table(_filled_rows(file), path, heading)
     except UnicodeDecodeError as error:
         raise ValueError("it is not UTF-8 text. Save it as 'CSV UTF-8'; a gzipped file must end in .gz.") from error
 
@@ -105,13 +105,14 @@ def _choose_delimiter(rows: list[Row]) -> str | None:
     return max(filter(typical.get, typical), key=lambda mark: (spread[mark], typical[mark]), default=None)
 
 
-def _find_table(rows: Iterator[Row], path: Path) -> Grid:
+def _find_table(rows: Iterator[Row], path: Path, heading: str | None) -> Grid:
     head = list(islice(rows, _LINES_INSPECTED))
     delimiter = _choose_delimiter(head)
     fields = [_fields(row, delimiter) for row in head]
     n_filled = [sum(map(bool, row)) for row in fields]
     # Titles, comments and group names fill fewer fields than the table does; R's header leaves out one.
     start = next((at for at, n in enumerate(n_filled) if n >= median_high(n_filled[len(head) // 2 :]) - 1), 0)
+    start = next((at for at, row in enumerate(fields) if any(field.lower() == heading for field in row)), start)
     if len(head) < start + 2:
         raise ValueError("it has no rows of values under a header.")
     if start:

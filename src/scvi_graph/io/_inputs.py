@@ -44,13 +44,18 @@ def read_sample_sheet(path: str | PathLike[str]) -> pd.DataFrame:
     """
     path = Path(path)
     with naming_errors(path):
-        table = read_text_table(path)
+        table = read_text_table(path, "path")
         table = table.rename(columns={name: name.lower() for name in table if name.lower() in _SHEET_COLUMNS})
         if "path" not in table or not table.columns.is_unique:
             raise ValueError(f"a sample sheet needs the column 'path', and none twice. It has {listed(table)}.")
         for name, column in table.filter(_SHEET_COLUMNS).items():
             if (column == "").any():
                 raise ValueError(f"line {column.index[column == ''][0]} has no {name}. Fill it in, or remove the line.")
+        for name, column in table.filter(["condition", "batch"]).items():
+            values = column.drop_duplicates()
+            is_twin = values.str.normalize("NFKC").str.casefold().duplicated(keep=False)
+            if is_twin.any():
+                raise ValueError(f"{listed(values[is_twin])} look like one {name}. Write it the same way each time.")
     files = [path.parent / Path(text.replace("\\", "/")).expanduser() for text in table.pop("path")]
     sheet = to_frame(map(str, table.index), table.items())
     # Samples and conditions that are numbered are still names.

@@ -16,7 +16,7 @@ def read_cluster_names(path: str | PathLike[str]) -> dict[str, str]:
         A table with the columns `cluster` and `name`, as the report saves it. Rows with no name are left out.
     """
     with naming_errors(Path(path)):
-        table = read_text_table(Path(path)).rename(columns=str.lower)
+        table = read_text_table(Path(path), "cluster").rename(columns=str.lower)
         if [list(table).count(heading) for heading in ("cluster", "name")] != [1, 1]:
             raise ValueError(f"its first line must have the headings 'cluster' and 'name', not {listed(table)}.")
         table = table.loc[table["name"] != "", ["cluster", "name"]].drop_duplicates()
