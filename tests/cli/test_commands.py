@@ -346,3 +346,16 @@ def test_a_full_disk_is_one_line_and_no_crash(tmp_path):
     (line,) = process.stderr.splitlines()
     assert (process.returncode, "File too large" in line) == (1, True)
     assert list(tmp_path.glob("out/incomplete-*/model/model.pt"))
+
+
+@pytest.mark.parametrize("choice", ["exclude", "none"])
+def test_empty_droplets_keep_their_rows_but_count_nowhere(run, choice, capsys):
+    cells, rng = datasets.simulate(200, 150, 3), np.random.default_rng(0)
+    ambient = np.ravel(cells.X.sum(axis=0)).astype(float)
+    droplets = rng.multinomial(rng.integers(10, 40, 1000), ambient / ambient.sum())
+    adata = anndata.AnnData(sparse.vstack([cells.X, sparse.csr_matrix(droplets)], "csr", np.float32), var=cells.var)
+    assert run(adata, f"--n-clusters 3 --max-epochs 2 --quality-control {choice}") == 0
+    table, quality = pd.read_csv("out/cells.csv"), pd.read_csv("out/quality.csv", index_col="quality")["n_cells"]
+    assert table["is_empty"].tolist() == [False] * 200 + [choice == "exclude"] * 1000
+    assert (quality.sum(), pd.read_csv("out/clusters.csv")["n_cells"].sum()) == (1200, quality["kept"])
+    assert ("1,000 empty" in capsys.readouterr().out) == (choice == "exclude")

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _INPUTS_IN_TITLE = 4
-_SETTINGS = ("preset", "n_clusters", "max_epochs", "seed", "continuous_covariate_keys", "min_counts", "train_labels")
+_SETTINGS = (
+    *("preset", "n_clusters", "max_epochs", "seed", "continuous_covariate_keys"),
+    *("quality_control", "min_counts", "train_labels"),
+)
 
 
 def files_read(args: Namespace) -> list[Path]:

@@ -40,7 +40,7 @@ def fit(adata: AnnData, batch_key: str | None, folder: Path, args: Namespace) ->
         if PROTEINS[0] in adata.obsm:
             logger.info("The antibody counts are kept in the results, but only --protein uses them for clustering.")
         model_class.setup_anndata(data, layer=args.layer, **setup, **unlabeled)
-    model = model_class(data, n_clusters=args.n_clusters, preset=args.preset)
+    model = model_class(data, n_clusters=args.n_clusters, preset=args.preset, quality_control=args.quality_control)
     logger.debug(f"Training {model_class.__name__}.")
     model.train(max_epochs=args.max_epochs, enable_progress_bar=sys.stdout.isatty() and not args.quiet)
     model.save(folder)

@@ -105,6 +105,8 @@ def _add_training(parser: ArgumentParser) -> Callable[..., Action]:
     add = parser.add_argument_group("training").add_argument
     add("--model", type=str.lower, choices=["scmgca", "zigacl"], default="scmgca", help="default: %(default)s")
     add("--preset", choices=["default", "paper"], default="default", help="our settings, or the published ones")
+    about = "mark bad cells and keep them out of the fit (the default), only mark them, or do not look for them"
+    add("--quality-control", choices=["exclude", "mark", "none"], default="exclude", help=about)
     add("--n-clusters", type=_whole_number(1), metavar="N", help="default: the model chooses")
     add("--max-epochs", type=_whole_number(1), metavar="N", help="cap on the epochs of both phases together")
     add("--seed", type=_whole_number(0, 2**31 - 1), default=0, metavar="N", help="default: %(default)s")
