@@ -13,7 +13,10 @@ templates_path = ["_templates"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
-nb_execution_mode = "off"  # The slow tests run the notebooks.
+nb_execution_mode = "cache"
+nb_execution_in_temp = nb_execution_raise_on_error = True
+nb_execution_timeout = 600
+nb_output_stderr = "remove"  # Progress bars
 
 default_role = "literal"
 autodoc_typehints = "description"
