@@ -18,7 +18,13 @@ def read(repository):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(pytest.param(f"docs/{name}.md", marks=pytest.mark.slow) for name in ("getting-started", "plots"))],
+    [
+        "README.md",
+        *(
+            pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
+            for name in ("getting-started", "coming-from", "plots")
+        ),
+    ],
 )
 def test_the_examples_cluster_the_blood_cells(page, read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -57,7 +63,9 @@ def test_the_command_line_pages_have_every_option(read, repository, capsys):
     with pytest.raises(SystemExit):
         build_parser().parse_args(["run", "--help"])
     option = re.compile(r"--[a-z][a-z-]*[a-z]")
-    pages = " ".join(map(read, ["docs/cli.md", *repository.glob("docs/cli/*.md")]))
+    pages = " ".join(
+        map(read, ["docs/cli.md", "docs/cell-types.md", "docs/conditions.md", *repository.glob("docs/cli/*.md")])
+    )
     assert set(option.findall(pages)) == set(option.findall(capsys.readouterr().out)) - {"--help"}
 
 

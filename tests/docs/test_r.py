@@ -37,8 +37,8 @@ def test_the_results_reach_r(repository, tmp_path, monkeypatch, storage):
     adata.var_names = adata.var_names.str.replace("_", "-")  # As Seurat would.
     adata.obs_names = [f"{number}-1" for number in range(90)]
     adata.write_h5ad("cells.h5ad")
-    assert main(["run", "cells.h5ad", "--out", "pbmc", "--n-clusters", "3", "--max-epochs", "2"]) == 0
-    adata = anndata.read_h5ad("pbmc/annotated.h5ad")
+    assert main(["run", "cells.h5ad", "--out", "results", "--n-clusters", "3", "--max-epochs", "2"]) == 0
+    adata = anndata.read_h5ad("results/annotated.h5ad")
     kept = adata[~adata.obs.filter(["is_empty", "is_low_quality", "is_doublet"]).any(axis=1)]
     page = (repository / "docs/cli/python-and-r.md").read_text(encoding="utf-8")
     reading, *endings = re.findall(r"```r\n(.*?)```", page, re.DOTALL)

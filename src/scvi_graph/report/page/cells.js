@@ -31,7 +31,7 @@ async function showCells() {
       y: median(members.get(code).map((row) => y[row])),
       text: labels[code],
       showarrow: false,
-      bgcolor: "rgba(255, 255, 255, 0.6)",
+      bgcolor: "rgba(255, 255, 255, 0.8)",
     });
     const key = (code) => ({ x: [null], y: [null], mode: "markers", name: labels[code], marker: { color: colors[code], size: 9 } });
     const isFaded = (code) => code < 0 || (isCluster && selected !== null && code !== selected);
