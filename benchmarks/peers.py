@@ -20,7 +20,7 @@ def variable_genes(adata: AnnData, batch_key: str | None = None, in_place: bool 
     logged = adata if in_place else adata.copy()
     sc.pp.normalize_total(logged)
     sc.pp.log1p(logged)
-    sc.pp.highly_variable_genes(logged, n_top_genes=min(2000, adata.n_vars), batch_key=batch_key)
+    sc.pp.highly_variable_genes(logged, n_top_genes=min(2000, adata.n_vars), batch=batch_key and f"obs.{batch_key}")
     return logged
 
 
@@ -30,7 +30,7 @@ def scanpy_embedding(adata: AnnData, batch_key: str | None = None, seed: int = 0
     sc.pp.pca(logged, n_comps=50, rng=seed)
     if batch_key is None:
         return logged.obsm["X_pca"]
-    return sc.pp.harmony_integrate(logged, batch_key, rng=seed, out=True).astype(np.float32)
+    return sc.pp.harmony_integrate(logged, f"obs.{batch_key}", rng=seed, out=True).astype(np.float32)
 
 
 def variable_counts(adata: AnnData, batch_key: str | None = None) -> AnnData:

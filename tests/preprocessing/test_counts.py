@@ -1,4 +1,5 @@
 import anndata
+import dask.array
 import numpy as np
 import pytest
 from hypothesis import given
@@ -35,6 +36,9 @@ IN_MEMORY = {
     "coo": sparse.coo_array,
     "untidy": untidy,
     "wide_indices": wide_indices,
+    "dask dense": lambda dense: dask.array.from_array(dense, chunks=(7, 4)),
+    "dask csr": lambda dense: dask.array.from_array(dense, chunks=(3, 9)).map_blocks(sparse.csr_matrix),
+    "dask csc": lambda dense: dask.array.from_array(dense, chunks=(23, 4)).map_blocks(sparse.csc_matrix),
 }
 
 
@@ -102,3 +106,16 @@ def test_observations_put_genes_in_the_models_order_with_zeros_for_missing_ones(
     genes, expected = np.arange(3), DENSE[:, [7, 0, 0]] * [1, 0, 1]
     assert_array_equal(cells.take(None, genes).toarray(), expected)
     assert_array_equal(cells.select(cells.counts.take(), genes).toarray(), expected)
+
+
+def test_only_the_blocks_with_wanted_rows_are_read():
+    read = []
+
+    def noting(block, block_id):
+        read.append(block_id[0])
+        return block
+
+    counts = Counts(dask.array.from_array(DENSE, chunks=(4, 9)).map_blocks(noting, meta=DENSE[:0]))
+    read.clear()
+    assert_array_equal(counts.take(np.array([20, 3, 4])).toarray(), DENSE[[20, 3, 4]])
+    assert sorted(read) == [0, 1, 5]

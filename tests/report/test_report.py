@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from scipy import stats
 
 from scvi_graph import datasets
 from scvi_graph.io import write_results
-from scvi_graph.report import analyze, write_report
+from scvi_graph.report import _analysis, analyze, write_report
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*names are not unique")
 
@@ -138,3 +139,17 @@ def test_one_cluster_has_a_report_and_no_markers(tmp_path):
     write(adata, np.zeros(30, int), tmp_path, gene_sets={"set": ["gene_1"]})
     assert "30 cells in 1 cluster." in Page(tmp_path / "report.html").text
     assert read_table(tmp_path / "markers.csv").empty
+
+
+def test_sampled_markers_spend_no_room_on_marked_cells_and_keep_small_clusters_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(_analysis, "_CELLS_FOR_MARKERS", 90)
+    monkeypatch.setattr(_analysis, "_FEWEST_OF_A_CLUSTER", 25)
+    counts, codes = np.random.default_rng(0).poisson(3, (1000, 20)), np.repeat([1, 0], [25, 975])
+    counts[:, 0] = 0
+    counts[:20, 0] = 30
+    adata = anndata.AnnData(counts.astype(np.float32))
+    markers = write(adata, codes, tmp_path, {"is_empty": np.arange(1000) >= 200}).tables["markers"]
+    (found,) = markers[markers["group"] == "1"].itertuples()
+    expected = stats.mannwhitneyu(counts[:25, 0] / counts[:25].sum(axis=1), np.zeros(65), use_continuity=False)
+    assert (found.gene, found.pct_in) == ("0", 0.8)
+    assert np.log(found.p_value) == pytest.approx(np.log(expected.pvalue), rel=1e-3)

@@ -10,6 +10,7 @@ import anndata
 import matplotlib
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from scvi_graph import datasets, io, report, tl
 from scvi_graph.cli._design import check_columns, named_columns, plan_comparison, take_keys_from_sheet
@@ -18,9 +19,11 @@ from scvi_graph.io._folder import ANNOTATED, MODEL, PROPOSED_NAMES, WEIGHTS
 from scvi_graph.io._formats import naming_errors
 from scvi_graph.io._inputs import find_inputs, name_inputs
 from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY
+from scvi_graph.io._streaming import ANNOTATIONS
 from scvi_graph.pl._composition import MOST_LABELS
 from scvi_graph.report._analysis import LAYOUT_KEY, PREDICTED_KEY, stored_predictions
 from scvi_graph.tl._gene_lists import check_overlap
+from scvi_graph.utils.lazy import is_lazy
 from scvi_graph.utils.parallel import showing_progress
 
 if TYPE_CHECKING:
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _INPUTS_IN_TITLE = 4
+#: Larger counts stay on disk where their format allows it, and are not copied into the results.
+LARGE_COUNTS_GB = 2.0
+_READING = ("layer", "use_raw", "modality", "genome", "genes_in", "decimal", "min_counts")
 _SETTINGS = (
     *("preset", "n_clusters", "max_epochs", "seed", "continuous_covariate_keys"),
     *("quality_control", "min_counts", "train_labels"),
@@ -54,6 +60,7 @@ def _cluster(args: Namespace, folder: Path, notes: list[str]) -> str:
     reference = args.reference and _find_model(args.reference)
     adata, title = (datasets.pbmc(), "700 blood cells (10x Genomics)") if args.command == "demo" else _read(args)
     check_columns(adata.obs, args)
+    source = _source_if_large(adata, args)
     if args.label_key is not None and not 0 < (n_labels := adata.obs[args.label_key].nunique()) <= MOST_LABELS:
         raise ValueError(f"--label-key {args.label_key!r} has {n_labels:,} values. Name a column of cell types.")
     batch_key, sample_key = (
@@ -78,7 +85,8 @@ def _cluster(args: Namespace, folder: Path, notes: list[str]) -> str:
     if not is_query:
         model = _models.fit(adata, batch_key, folder / MODEL, args)
     settings = {name: getattr(args, name, None) for name in _SETTINGS}
-    return _write(model, adata, Record(title, settings, list(notes), analysis), folder, notes, predictions=predictions)
+    record = Record(title, settings, list(notes), analysis, source=source)
+    return _write(model, adata, record, folder, notes, predictions=predictions)
 
 
 def _name(args: Namespace, folder: Path, notes: list[str]) -> str:
@@ -90,6 +98,11 @@ def _name(args: Namespace, folder: Path, notes: list[str]) -> str:
         adata = anndata.read_h5ad(args.out / ANNOTATED)
         ours, layout = adata.obs[list(record.added)], adata.obsm[LAYOUT_KEY]
         predictions = stored_predictions(adata) if PREDICTED_KEY in ours else None
+    if record.source is not None:
+        found = io.read(**record.source, stream_above_gb=LARGE_COUNTS_GB)
+        if not (found.obs_names.equals(adata.obs_names) and found.var_names.equals(adata.var_names)):
+            raise ValueError(f"The inputs no longer hold the cells and genes of {args.out}: {record.source['path']}.")
+        adata.layers[record.source["layer"]] = found.layers[record.source["layer"]]
     # The cells get back the columns that they came with.
     theirs = cast(pd.DataFrame, adata.obs).drop(columns=list(ours))
     adata.obs = theirs.rename(columns={kept: name for name, kept in record.added.items()})
@@ -106,11 +119,24 @@ def _name(args: Namespace, folder: Path, notes: list[str]) -> str:
 def _write(model: GraphModel, adata: AnnData, record: Record, folder: Path, notes: list[str], **arrays: Any) -> str:
     results = report.analyze(model, adata, **record.analysis, **arrays)
     logger.debug("Writing the tables.")
-    io.write_results(adata, results.tables, folder)
+    kept = {name: getattr(adata, name) for name in ANNOTATIONS}
+    io.write_results(adata if record.source is None else AnnData(**kept), results.tables, folder)
     record.added = results.added
     record.write(folder)
     report.write_report(results, folder, record.title, record.settings, notes)
     return results.summary()
+
+
+def _source_if_large(adata: AnnData, args: Namespace) -> dict[str, Any] | None:
+    """Give the arguments that read the counts again, if these are too large for the results."""
+    counts: Any = adata.layers[args.layer]
+    parts = (counts.data, counts.indices) if sparse.issparse(counts) else (counts,)
+    if not is_lazy(counts) and sum(part.nbytes for part in parts) <= 1e9 * LARGE_COUNTS_GB:
+        return None
+    logger.info(f"The counts take more than {LARGE_COUNTS_GB:g} GB, so {ANNOTATED} is written without them.")
+    columns = [*named_columns(args), *filter(None, (args.batch_key, args.label_key))]
+    paths = [str(path.absolute()) for path in args.inputs]
+    return {"path": paths, "annotations": columns} | {name: getattr(args, name) for name in _READING}
 
 
 def _read(args: Namespace) -> tuple[AnnData, str]:
@@ -120,7 +146,7 @@ def _read(args: Namespace) -> tuple[AnnData, str]:
         take_keys_from_sheet(args, sheet)
     args.inputs = find_inputs(args.inputs if sheet is None else list(sheet["path"]))
     options = {name: value for name, value in vars(args).items() if name in signature(io.read).parameters}
-    options["annotations"] = list(named_columns(args))
+    options |= {"annotations": list(named_columns(args)), "stream_above_gb": LARGE_COUNTS_GB}
     adata, names = io.read(args.inputs if sheet is None else sheet, **options), name_inputs(args.inputs)
     n_more = len(names) - _INPUTS_IN_TITLE
     return adata, ", ".join(names[:_INPUTS_IN_TITLE]) + f" and {n_more} more" * (n_more > 0)

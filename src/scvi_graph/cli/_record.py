@@ -18,6 +18,8 @@ class Record:
     notes: list[str]
     analysis: dict[str, Any]
     added: dict[str, str] = field(default_factory=dict)
+    #: The arguments with which `read` finds the counts again, if they were too large for `annotated.h5ad`.
+    source: dict[str, Any] | None = None
 
     def write(self, folder: Path) -> None:
         """Save the record among the results."""

@@ -1,6 +1,6 @@
 """Counts, covariates and gene names out of an AnnData."""
 
-from scvi_graph.data._counts import get_counts
+from scvi_graph.data._counts import get_counts, read_annotations
 from scvi_graph.data._fields import known_genes, known_names
 from scvi_graph.data._fingerprint import Fingerprint
 from scvi_graph.data._gene_names import GeneNames, shown_names

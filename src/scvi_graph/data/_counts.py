@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy import sparse, stats
 
 from scvi_graph.preprocessing import Counts
+from scvi_graph.utils.lazy import in_memory, is_lazy
 
 _LARGEST_LOG_VALUE = 21  # log2 of two million
 _LOG_BASES = (2, np.e, 10)
@@ -23,20 +25,42 @@ def get_counts(adata: AnnData, layer: str | None = None) -> Counts:
     """Give the raw counts in `adata.X` or a layer, or raise a `ValueError` that says what is wrong with them."""
     if not isinstance(adata, AnnData):
         raise ValueError(f"Expected an AnnData, not a {type(adata).__name__}.")
+    read_annotations(adata)
     if layer is not None and layer not in adata.layers:
         raise ValueError(f"`layer={layer!r}` is not in adata.layers, which has {_layer_names(adata)}.")
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise ValueError(f"adata.X is empty. {_where_counts_are(adata)}")
-    counts = Counts(matrix)
-    cells = _some_cells(matrix, np.flatnonzero(counts.totals))
-    may_be_logs = counts.is_fractional and counts.maximum < _LARGEST_LOG_VALUE
-    marked = may_be_logs and layer is None and "log1p" in adata.uns
-    if marked or _are_normalised(cells, may_be_logs):
+    counts, are_normalised = _checked(matrix)
+    may_be_logs = _may_be_logs(counts)
+    if are_normalised or (may_be_logs and layer is None and "log1p" in adata.uns):
         place = "adata.X" if layer is None else f"adata.layers[{layer!r}]"
         state = "log-normalised" if may_be_logs else "depth-normalised"
         raise ValueError(f"{place} holds {state} values, not raw counts. {_where_counts_are(adata)}")
     return counts
+
+
+def read_annotations(adata: AnnData) -> None:
+    """Bring the `obs` and `var` of anndata's `read_lazy` into memory, in place. The matrices stay on disk."""
+    for name in ("obs", "var"):
+        if not isinstance(table := getattr(adata, name), pd.DataFrame):
+            setattr(adata, name, table.to_memory())
+
+
+def _checked(matrix: Any) -> tuple[Counts, bool]:
+    """Scan a matrix, and tell whether it was normalised. A Dask array keeps the answer while it keeps its name."""
+    known = vars(matrix).setdefault("_scvi_graph_checked", {}) if is_lazy(matrix) else {}
+    if (name := getattr(matrix, "name", None)) not in known:
+        counts = Counts(matrix)
+        known[name] = (
+            counts,
+            _are_normalised(_some_cells(counts.matrix, np.flatnonzero(counts.totals)), _may_be_logs(counts)),
+        )
+    return known[name]
+
+
+def _may_be_logs(counts: Counts) -> bool:
+    return counts.is_fractional and counts.maximum < _LARGEST_LOG_VALUE
 
 
 def _some_cells(matrix: Any, rows: np.ndarray) -> list[np.ndarray]:
@@ -44,7 +68,9 @@ def _some_cells(matrix: Any, rows: np.ndarray) -> list[np.ndarray]:
     if not len(rows):
         return []
     matrix = matrix.tocsr() if getattr(matrix, "format", None) == "coo" else matrix
-    chosen = matrix[rows[:: -(-len(rows) // _CELLS_INSPECTED)]]
+    rows = rows[:: -(-len(rows) // _CELLS_INSPECTED)]
+    # Zarr takes rows by a list only through `oindex`.
+    chosen = in_memory(getattr(matrix, "oindex", matrix)[rows])
     chosen = sparse.csr_array(chosen if sparse.issparse(chosen) else np.asarray(chosen, np.float32), dtype=np.float64)
     return [cell[cell != 0] for cell in np.split(chosen.data, chosen.indptr[1:-1]) if cell.any()]
 

@@ -12,6 +12,7 @@ from scvi.data import fields
 from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import list_some, var_names
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED
+from scvi_graph.utils.lazy import in_memory
 from scvi_graph.utils.limits import MAX_CATEGORIES, check_limit
 
 #: The layer in which `save` keeps the counts of cells that were normalised in place.
@@ -129,11 +130,16 @@ def matrix_of(adata: AnnData, layer: str | None) -> Any:
     return adata.X if layer is None else adata.layers.get(layer)
 
 
+def first_cells(matrix: Any) -> Any:
+    """Give a matrix's first rows, in memory."""
+    return in_memory(matrix[:_CELLS_INSPECTED])
+
+
 def is_whole(matrix: Any) -> bool:
     """Tell whether a matrix starts with whole numbers, as no normalised one does."""
     if matrix is None:
         return False
-    head = matrix[:_CELLS_INSPECTED]
+    head = first_cells(matrix)
     return not (np.asarray(head.data if sparse.issparse(head) else head) % 1).any()
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scvi_graph.data._fields import SAVED_COUNTS, is_whole, matrix_of
+from scvi_graph.data._fields import SAVED_COUNTS, first_cells, is_whole, matrix_of
 from scvi_graph.data._manager import CellManager
 from scvi_graph.preprocessing import Cells, Counts
 from scvi_graph.utils.arrays import scale_rows, with_values
+from scvi_graph.utils.lazy import is_lazy
 
 _N_PROBES = 16
 _CELLS_INSPECTED = 200
@@ -23,8 +24,8 @@ class Fingerprint:
 
     def __init__(self, manager: CellManager, cells: Cells):
         self._cells, self._genes, self._checksums = cells, manager.rna.var_names, _checksums(manager)
-        self._proteins = [sparse.csr_array(matrix, copy=True) for matrix in _matrices(manager)[1:]]
-        if self._checksums[0] is not None:
+        self._proteins = [Counts(matrix).take().copy() for matrix in _matrices(manager)[1:]]
+        if self._checksums[0] is not None and not is_lazy(cells.counts.matrix):
             rows = np.linspace(0, len(cells) - 1, _CELLS_INSPECTED).astype(int)
             detected = (cells.counts.take(rows) > 0).mean(axis=0)
             self._probes = np.argsort(np.abs(detected - 0.5), kind="stable")[:_N_PROBES]
@@ -40,14 +41,16 @@ class Fingerprint:
             return False
         if not changed[0] or (genes := matrices[0]) is None:
             return True
+        if is_lazy(self._cells.counts.matrix):  # It still leads to the counts, whatever was made of it since.
+            return is_lazy(genes) and np.array_equal(_first_zeros(genes), _first_zeros(self._cells.counts.matrix))
         return self._checksums[0] is not None and (self._has_same_zeros(genes) or self._undo(genes) is not None)
 
     def raw(self, manager: CellManager) -> Cells | None:
         """Give the raw counts of cells that match, or `None` if they can no longer be worked out."""
         rna, layer = manager.counts[0].locate(manager.adata)
         if self._checksums[0] is None:  # anndata closes and reopens a backed file as it sees fit.
-            return replace(self._cells, counts=Counts(matrix_of(rna, layer)))
-        if not self._changed(manager)[0]:
+            return replace(self._cells, counts=self._cells.counts.reopened(matrix_of(rna, layer)))
+        if is_lazy(self._cells.counts.matrix) or not self._changed(manager)[0]:
             return self._cells
         for matrix in (matrix_of(rna, layer), *rna.layers.values(), getattr(rna.raw, "X", None)):
             if matrix is not None and matrix.shape == rna.shape and (counts := self._undo(matrix)) is not None:
@@ -98,10 +101,17 @@ def _matrices(manager: CellManager) -> list[Any]:
     return [matrix_of(*field.locate(manager.adata)) for field in manager.counts]
 
 
+def _first_zeros(matrix: Any) -> np.ndarray:
+    return sparse.csr_array(first_cells(matrix)).toarray() == 0
+
+
 def _checksums(manager: CellManager) -> list[list[int] | None]:
-    """Give one for each matrix in memory. A backed file is taken not to change."""
+    """Give one for each matrix in memory. A Dask array has its name, and a backed file is taken not to change."""
     found: list[list[int] | None] = []
     for matrix in _matrices(manager):
+        if is_lazy(matrix):
+            found.append([zlib.crc32(matrix.name.encode())])
+            continue
         parts = (matrix.data, matrix.indices, matrix.indptr) if sparse.issparse(matrix) else (matrix,)
         found.append([zlib.crc32(part.ravel("K")) for part in parts] if isinstance(parts[0], np.ndarray) else None)
     return found

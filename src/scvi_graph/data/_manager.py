@@ -10,7 +10,7 @@ from mudata import MuData
 from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 
-from scvi_graph.data._counts import get_counts
+from scvi_graph.data._counts import get_counts, read_annotations
 from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names, numbers
 from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import gene_columns, list_some, match_names
@@ -36,6 +36,8 @@ class CellManager(AnnDataManager):
                 f"Expected {'a MuData' if where else 'an AnnData'}, not a {type(data).__name__}. "
                 "`setup_anndata` takes an AnnData and `setup_mudata` a MuData, and the model then takes the same kind."
             )
+        if isinstance(data, AnnData):
+            read_annotations(data)
         layer = arguments["rna_layer" if where else "layer"]
         #: The genes, then any proteins.
         self.counts = [CountsField(REGISTRY_KEYS.X_KEY, layer, where.get("rna_layer"))]

@@ -88,11 +88,11 @@ class NoveltyDetector:
         Cells that are `is_new`, of batches that the reference lacks, are ranked after a calibration to their batches.
         """
         basis, targets = self._basis(cells.columns[preprocessor.genes] >= 0)
-        sketches = np.empty((len(cells), basis.shape[1]), dtype=np.float32)
+        totals = graph.totals
 
-        def sketch(rows: slice, chunk: sparse.csr_array) -> None:
+        def sketch(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray]:
             counts = cells.select(chunk, preprocessor.genes)
-            sketches[rows] = sparse_product(log_normalise(counts, graph.totals[rows], preprocessor.scaler.depth), basis)
+            return (sparse_product(log_normalise(counts, totals[rows], preprocessor.scaler.depth), basis),)
 
         def views(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             averaging = _averaging(graph, rows)
@@ -106,7 +106,7 @@ class NoveltyDetector:
                 mismatches[rows] = calibration.mismatch(pooled[rows], alone[rows])
             return mismatches / usual
 
-        list(cells.counts.map(sketch, "Comparing cells"))
+        (sketches,) = cells.counts.collect(sketch, "Comparing cells")
         new = sample_of(np.flatnonzero(is_new & ~graph.is_excluded), _QUERY_SAMPLE, np.random.default_rng(0))
         calibration = QueryCalibration.fit(*views(new), targets) if len(new) >= _FEWEST_QUERY_CELLS else None
         return np.concatenate(list(map_pieces(mismatches_of, slices(len(cells), _CHUNK_CELLS), "Comparing cells")))

@@ -13,6 +13,7 @@ from scvi_graph.data._gene_names import are_identifiers, symbol_heading, tell_ap
 from scvi_graph.io._columns import listed, set_column
 from scvi_graph.io._hashtags import behave_as_hashtags, is_named_as_hashtag
 from scvi_graph.preprocessing import Counts
+from scvi_graph.utils.lazy import in_memory
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,9 @@ def attach_antibodies(adata: AnnData, counts: Any, var: pd.DataFrame) -> None:
     """Keep antibody counts beside the genes, and apart from them the hashtags, which tell only a cell's sample."""
     labels = zip(var.index, gene_ids(var), strict=True)
     is_hashtag = np.array([is_named_as_hashtag(f"{name} {identifier}") for name, identifier in labels], dtype=bool)
-    _store_antibodies(adata, sparse.csr_array(counts).toarray(), var.index.to_numpy(dtype=object), is_hashtag)
+    _store_antibodies(
+        adata, sparse.csr_array(in_memory(counts)).toarray(), var.index.to_numpy(dtype=object), is_hashtag
+    )
 
 
 def separate_unnamed_hashtags(adata: AnnData, layer: str | None) -> None:

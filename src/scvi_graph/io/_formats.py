@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import anndata
 import mudata
 from anndata import AnnData
 
@@ -25,6 +24,7 @@ from scvi_graph.io._features import (
 from scvi_graph.io._grid import WORKBOOK_ADVICE
 from scvi_graph.io._loom import read_loom
 from scvi_graph.io._matrices import read_h5, read_mtx
+from scvi_graph.io._streaming import read_anndata
 from scvi_graph.io._table import read_table
 
 logger = logging.getLogger(__name__)
@@ -77,17 +77,21 @@ def counts_within(path: Path) -> Path:
 
 
 def read_file(
-    path: Path, layer: str | None, use_raw: bool, modality: str | None, genome: str | None, **table_options: Any
+    path: Path,
+    layer: str | None,
+    use_raw: bool,
+    modality: str | None,
+    genome: str | None,
+    most_bytes: float,
+    **table_options: Any,
 ) -> AnnData:
     """Read the gene expression in a file, whose ending names its format, or in a matrix folder."""
     path.stat()
     path = counts_within(path)
     suffix = SUFFIX.search(path.name.lower())
     match kind := ("zarr" if is_zarr(path) else "mtx") if path.is_dir() else suffix and (suffix[1] or suffix[2]):
-        case "zarr":
-            adata = anndata.read_zarr(path)
-        case "h5ad":
-            adata = anndata.read_h5ad(path)
+        case "zarr" | "h5ad":
+            adata = read_anndata(path, layer, use_raw, most_bytes)
         case "h5mu":
             adata = _read_h5mu(path, modality, layer)
         case "h5":

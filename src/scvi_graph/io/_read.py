@@ -2,21 +2,22 @@
 
 import logging
 from collections.abc import Sequence
+from math import inf
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import anndata
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from scvi_graph.data import GeneNames, get_counts
 from scvi_graph.io._columns import add_metadata, listed, rename_unstorable_columns, set_column
 from scvi_graph.io._features import HASHTAGS, PROTEINS, separate_unnamed_hashtags
 from scvi_graph.io._formats import naming_errors, read_file
 from scvi_graph.io._inputs import find_inputs, name_inputs
+from scvi_graph.utils.lazy import is_lazy, stack_rows
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ def read(
     batch_key: str | None = None,
     label_key: str | None = None,
     annotations: Sequence[str] = (),
+    stream_above_gb: float = inf,
 ) -> AnnData:
     """Read and check raw counts, in :ref:`any format of the command line <inputs>`, as cells x genes.
 
@@ -61,6 +63,9 @@ def read(
         Columns that the cells must have, and that are never taken for genes. `"input"` is added if it is missing.
     annotations
         Further columns of a table that describe the cells, and are not genes.
+    stream_above_gb
+        Leave the counts of h5ad and Zarr inputs on disk, as Dask arrays, if those of all inputs together take more
+        memory than this.
     """
     if genes_in not in (None, "rows", "columns") or decimal not in (None, "point", "comma"):
         raise ValueError("`genes_in` can be 'rows' or 'columns', and `decimal` can be 'point' or 'comma'.")
@@ -70,13 +75,18 @@ def read(
         raise ValueError("A sample sheet lists all inputs, in its column 'path'.")
     found = [find_inputs([Path(one)]) for one in path["path"]]
     paths = [file for files in found for file in files]
-    parts, keys = {}, (batch_key, label_key, *annotations)
+    table_options: dict[str, Any] = {
+        "genes_in": genes_in,
+        "decimal": decimal,
+        "keys": (batch_key, label_key, *annotations),
+    }
+    parts, most_bytes = {}, 1e9 * stream_above_gb
     for name, file in zip(name_inputs(paths), paths, strict=True):
         with naming_errors(file):
-            part = read_file(file, layer, use_raw, modality, genome, genes_in=genes_in, decimal=decimal, keys=keys)
+            part = read_file(file, layer, use_raw, modality, genome, most_bytes / len(paths), **table_options)
             parts[name] = _keep_cells(part, layer, min_counts, file)
         logger.debug(f"Read {parts[name].n_obs:,} cells x {part.n_vars:,} genes from {file}.")
-    adata = _stack(parts, layer) if len(parts) > 1 else parts[name]
+    adata = _stack(parts, layer, most_bytes) if len(parts) > 1 else parts[name]
     separate_unnamed_hashtags(adata, layer)
     sizes = [part.n_obs for part in parts.values()]
     for heading, column in path.drop(columns="path").items():
@@ -105,10 +115,12 @@ def _keep_cells(adata: AnnData, layer: str | None, min_counts: float | None, pat
     return adata[keep].copy()
 
 
-def _stack(parts: dict[str, AnnData], layer: str | None) -> AnnData:
+def _stack(parts: dict[str, AnnData], layer: str | None, most_bytes: float) -> AnnData:
     var, columns = _shared_genes(parts)
-    matrices = [sparse.csr_matrix(part.layers[layer]) for part in parts.values()]
-    counts = sparse.vstack([matrix[:, genes] for matrix, genes in zip(matrices, columns, strict=True)], format="csr")
+    counts = stack_rows([part.layers[layer] for part in parts.values()], columns)
+    # An input may exceed its share of the memory, though all of them together fit.
+    if is_lazy(counts) and 8 * sum(get_counts(part, layer).n_entries for part in parts.values()) <= most_bytes:
+        counts = counts.compute()
     obs: pd.DataFrame = anndata.concat([AnnData(obs=part.obs) for part in parts.values()], join="outer").obs
     for name in obs.select_dtypes(include="object", exclude="string"):  # Types that differ by input cannot be written.
         obs[name] = pd.Categorical(obs[name].map(str, na_action="ignore"))

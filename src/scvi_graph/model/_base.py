@@ -112,7 +112,7 @@ class GraphModel(BaseModelClass):
         Parameters
         ----------
         adata
-            Raw counts of all genes: dense, sparse or backed.
+            Raw counts of all genes: dense, sparse, backed or a Dask array.
         layer
             The layer with the counts; `X` by default.
         batch_key

@@ -54,8 +54,10 @@ def layout_around(points: np.ndarray, sample: np.ndarray, seed: int = 0) -> np.n
     return _place(points, anchors, _umap(anchors, np.random.default_rng(seed))).astype(np.float32)
 
 
-def sample_cells(n_cells: int, max_cells: int, groups: ArrayLike | None, seed: int) -> np.ndarray:
-    """Give the sorted positions of a random sample in which each group has a few cells, if there is room."""
+def sample_cells(
+    n_cells: int, max_cells: int, groups: ArrayLike | None, seed: int, fewest: int = _FEWEST_PER_GROUP
+) -> np.ndarray:
+    """Give the sorted positions of a random sample in which each group has `fewest` cells, if there is room."""
     check_range("max_cells", max_cells, 1)
     order = np.random.default_rng(seed).permutation(n_cells)
     if groups is not None:
@@ -63,7 +65,7 @@ def sample_cells(n_cells: int, max_cells: int, groups: ArrayLike | None, seed: i
         if len(codes) != n_cells:
             raise ValueError(f"There are {len(codes)} labels for {n_cells} cells.")
         turns = pd.Series(order).groupby(codes[order]).cumcount().to_numpy()
-        order = order[np.argsort(np.minimum(turns, _FEWEST_PER_GROUP), kind="stable")]
+        order = order[np.argsort(np.minimum(turns, fewest), kind="stable")]
     return np.sort(order[:max_cells])
 
 

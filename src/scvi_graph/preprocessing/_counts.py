@@ -1,11 +1,13 @@
 """One reader for every way that a count matrix is stored."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from scvi_graph.utils.lazy import in_row_blocks, is_lazy, map_blocks, rows_of_blocks
 from scvi_graph.utils.parallel import map_pieces, slices
 
 _CHUNK_ENTRIES = 16_000_000  # cells x genes in a chunk: 64 MB if it is dense
@@ -17,7 +19,7 @@ class Counts:
     Parameters
     ----------
     matrix
-        Dense, sparse or backed. It is never written to.
+        Dense, sparse, backed or a Dask array. It is never written to.
 
     Attributes
     ----------
@@ -42,6 +44,8 @@ class Counts:
         if 0 in self.shape:
             raise ValueError(f"The counts are empty: {self.shape[0]} cells x {self.shape[1]} genes.")
         self._chunk_rows = max(1, _CHUNK_ENTRIES // self.shape[1])
+        if is_lazy(matrix):
+            self.matrix = in_row_blocks(matrix, self._chunk_rows)
         scans = self.map(lambda rows, chunk: (chunk.nnz, *_scan(rows, chunk)), "Checking counts")
         n_entries, totals, maxima, fractional, invalid = zip(*scans, strict=True)
         _refuse_invalid([found for found in invalid if found is not None])
@@ -50,10 +54,39 @@ class Counts:
         self.maximum: float = max(maxima)
         self.is_fractional: bool = any(fractional)
 
-    def map[Result](self, work: Callable[[slice, sparse.csr_array], Result], description: str) -> Iterator[Result]:
-        """Yield `work(rows, chunk)` for each chunk in order. Chunks may share memory with the matrix."""
-        pieces = slices(self.shape[0], self._chunk_rows)
-        return map_pieces(lambda rows: work(rows, self._read(rows)), pieces, description)
+    def map[Result](
+        self, work: Callable[[slice, sparse.csr_array], Result], description: str, wanted: np.ndarray | None = None
+    ) -> Iterator[Result]:
+        """Yield `work(rows, chunk)` in order, for all chunks or for those that hold any of the `wanted` rows.
+
+        Chunks may share memory with the matrix. `work` must return its result and write nowhere, since on a Dask
+        cluster it runs in other processes.
+        """
+        pieces = rows_of_blocks(self.matrix) if is_lazy(self.matrix) else slices(self.shape[0], self._chunk_rows)
+        numbers = list(range(len(pieces)))
+        if wanted is not None:
+            numbers = np.unique(np.searchsorted([rows.stop for rows in pieces], wanted, side="right")).tolist() or [0]
+        if is_lazy(self.matrix):
+            return map_blocks(lambda rows, block: work(rows, _as_csr(block)), self.matrix, numbers, description)
+        return map_pieces(lambda rows: work(rows, self._read(rows)), [pieces[at] for at in numbers], description)
+
+    def collect(
+        self, work: Callable[[slice, sparse.csr_array], tuple[np.ndarray, ...]], description: str
+    ) -> list[np.ndarray]:
+        """Give the arrays of `work` for all cells. Each chunk's rows go into place as they come."""
+        wholes: list[np.ndarray] = []
+        for rows, parts in self.map(lambda rows, chunk: (rows, work(rows, chunk)), description):
+            wholes = wholes or [np.empty((self.shape[0], *part.shape[1:]), part.dtype) for part in parts]
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[rows] = part
+        return wholes
+
+    def reopened(self, matrix: Any) -> Self:
+        """Read the same counts through another handle of their file, without checking them again."""
+        counts = copy(self)
+        if not (sparse.issparse(self.matrix) or is_lazy(self.matrix)):
+            counts.matrix = matrix
+        return counts
 
     def chunks(self) -> Iterator[tuple[slice, sparse.csr_array]]:
         """Yield each slice of rows with its counts."""
@@ -81,7 +114,7 @@ class Counts:
                 chunk = chunk[wanted[first:last] - piece.start]
             return chunk if genes is None else chunk[:, genes]
 
-        taken = sparse.vstack(list(self.map(cut, "Reading counts")), format="csr")
+        taken = sparse.vstack(list(self.map(cut, "Reading counts", wanted)), format="csr")
         return taken if order is None else taken[order]
 
     def _read(self, rows: slice) -> sparse.csr_array:

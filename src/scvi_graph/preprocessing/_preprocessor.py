@@ -18,6 +18,7 @@ from scvi_graph.preprocessing._sample import Sample
 from scvi_graph.preprocessing._scaling import Scaled, Scaler
 from scvi_graph.settings import PreprocessingSettings
 from scvi_graph.utils.arrays import sample_of, unit_rows
+from scvi_graph.utils.lazy import is_lazy
 from scvi_graph.utils.parallel import map_pieces, slices
 
 _FITTING_SAMPLE = 50_000
@@ -180,18 +181,18 @@ class Preprocessor:
 
     def _project(self, cells: Cells, device: torch.device) -> Projected:
         totals = self._totals(cells)
-        components = np.empty((len(cells), self.n_protein_pcs + self.components.shape[1]), dtype=np.float32)
-        is_empty = np.empty(len(cells), dtype=bool)
+        device = _CPU if is_lazy(cells.counts.matrix) else device  # A cluster's workers may have no GPU.
 
-        def fill(rows: slice, chunk: sparse.csr_array) -> None:
+        def components_of(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
             counts = cells.select(chunk, self.genes)
             found = project(self._scaled(cells, counts, totals[rows], rows), self.components, device)
             if self.proteins is not None and cells.proteins is not None:
                 found = np.hstack([self.proteins.transform(cells.proteins[rows]), found])
-            is_empty[rows] = counts @ np.ones(counts.shape[1], dtype=np.float32) == 0
-            components[rows] = (unit_rows(found) if self.settings.metric == "cosine" else found) * ~is_empty[rows, None]
+            is_empty = counts @ np.ones(counts.shape[1], dtype=np.float32) == 0
+            found = unit_rows(found) if self.settings.metric == "cosine" else found
+            return (found * ~is_empty[:, None]).astype(np.float32, copy=False), is_empty
 
-        list(cells.counts.map(fill, "Projecting cells"))
+        components, is_empty = cells.counts.collect(components_of, "Projecting cells")
         return Projected(components, totals, is_empty)
 
 

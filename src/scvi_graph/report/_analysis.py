@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from scvi_graph import tl
-from scvi_graph.data import UNASSIGNED
+from scvi_graph.data import UNASSIGNED, get_counts
 from scvi_graph.io._columns import listed, set_column
 from scvi_graph.io._features import PROTEINS
 from scvi_graph.io._read import INPUT_KEY, INPUT_NUMBER_KEY
@@ -31,6 +31,7 @@ PREDICTED_KEY, PROBABILITY_KEY = "predicted_label", "label_probability"
 ANTIBODY = "antibody"
 _PROBABILITIES = "label_probabilities", "label_names"  # in `obsm` and `uns`
 _MOST_BATCHES_NOTED = 6
+_CELLS_FOR_MARKERS, _FEWEST_OF_A_CLUSTER = 100_000, 500
 _SCORE_NAMES = {"ari": "ARI", "nmi": "NMI", "f1": "matched F1", "mixing": "batch mixing"}
 
 
@@ -171,7 +172,7 @@ def analyze(
     tables["quality"] = quality_table(quality, measures, samples_of(cells))
     if label_key is not None:
         tables["scores"] = _score(adata, label_key, shown_batch_key)
-    tables |= _find_markers(adata, layer, gene_sets)
+    tables |= _find_markers(adata, layer, np.flatnonzero(is_kept), gene_sets)
     if antibodies:
         kinds = tables["markers"].assign(feature_type="gene"), _antibody_markers(adata, is_kept)
         tables["markers"] = pd.concat(kinds, ignore_index=True)
@@ -267,8 +268,15 @@ def _describe_model(
     return tables
 
 
-def _find_markers(adata: AnnData, layer: str | None, gene_sets: dict[str, list[str]] | None) -> dict[str, pd.DataFrame]:
+def _find_markers(
+    adata: AnnData, layer: str | None, kept: np.ndarray, gene_sets: dict[str, list[str]] | None
+) -> dict[str, pd.DataFrame]:
     logger.debug("Finding markers.")
+    if len(kept) > _CELLS_FOR_MARKERS:
+        logger.info(f"The markers are of a sample of {_CELLS_FOR_MARKERS:,} cells, which has some of every cluster.")
+        clusters = adata.obs["cluster"].array[kept]
+        rows = kept[sample_cells(len(kept), _CELLS_FOR_MARKERS, clusters, 0, _FEWEST_OF_A_CLUSTER)]
+        adata, layer = AnnData(get_counts(adata, layer).take(rows), adata.obs.iloc[rows], adata.var), None
     tables = {"markers": tl.markers(adata, layer=layer)}
     if gene_sets is not None and len(tables["markers"]):
         background = tl.expressed_genes(adata, layer=layer)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scvi_graph.data import GeneNames
+from scvi_graph.data import GeneNames, read_annotations
 
 _MARKS = ["is_empty", "is_low_quality", "is_doublet"]
 _MAX_SINGLETONS = 50  # More groups of one than this are barcodes or measurements.
@@ -38,6 +38,7 @@ def get_groups(adata: AnnData, key: str | None, *, keep_marked: bool = False) ->
     Cells that are marked as empty, low in quality or doublets are in no group, and have the code -1. Without a `key`,
     the others form one group.
     """
+    read_annotations(adata)
     if key is not None and key not in adata.obs:
         raise ValueError(
             f"adata.obs has no column {key!r}; it has {list(adata.obs.columns)}. "

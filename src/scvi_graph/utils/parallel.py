@@ -61,10 +61,7 @@ def map_pieces[Piece, Result](
     if n_workers <= 1:
         yield from map(work, progress(pieces, description))
         return
-    with (
-        _thread_pools().limit(limits=1, user_api="blas"),
-        ThreadPoolExecutor(n_workers, initializer=_work_alone) as pool,
-    ):
+    with worker_threads(n_workers) as pool:
         running: deque[Future[Result]] = deque()
         for piece in progress(pieces, description):
             running.append(pool.submit(work, piece))
@@ -74,8 +71,18 @@ def map_pieces[Piece, Result](
             yield running.popleft().result()
 
 
+@contextmanager
+def worker_threads(n_workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Give a pool whose workers start no threads of their own."""
+    with (
+        _thread_pools().limit(limits=1, user_api="blas"),
+        ThreadPoolExecutor(n_workers, initializer=_work_alone) as pool,
+    ):
+        yield pool
+
+
 def _work_alone() -> None:
-    """Keep a worker from starting threads of its own. OpenMP's limit holds for the calling thread only."""
+    """Limit OpenMP, whose setting holds for the calling thread only."""
     torch.get_num_threads()  # torch would overwrite the limit at its first call in a thread.
     _thread_pools().select(user_api="openmp").limit(limits=1)
 
