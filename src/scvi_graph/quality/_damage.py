@@ -15,8 +15,9 @@ _N_DEVIATIONS = 3.5
 #: A damaged cell has this many times fewer counts and genes than its peers, or higher odds of a mitochondrial count.
 _LEAST_FOLDS = np.array([4, 2, 4])
 _LEAST_MITOCHONDRIAL_SHARE = 0.1
-#: A cell of another kind is this many times as far from its peers as they are from each other, or as the least.
-_FOREIGN, _LEAST_DISTANCE = 4, 0.1
+#: Beyond this strangeness, a cell is of another kind than its peers. Few counts alone are the weaker sign of damage.
+_MOST_STRANGE, _MOST_STRANGE_IF_MITOCHONDRIAL = 2, 8
+_LEAST_DISTANCE = 0.1
 _CHUNK_CELLS = 500
 
 
@@ -33,38 +34,39 @@ def find_damaged(cells: Composition, samples: np.ndarray) -> np.ndarray:
         return peers, signs[rows] - np.median(signs[peers], axis=1)
 
     def stand_out(rows: np.ndarray, excess: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Give how strange each cell may be and still count as damaged, or 0 if it shows no sign."""
         few_counts, few_genes, many_mitochondrial = (excess > limits).T
-        return (few_counts & few_genes) | (many_mitochondrial & is_rich[rows])
+        cases = [many_mitochondrial & is_rich[rows], few_counts & few_genes]
+        return np.select(cases, [_MOST_STRANGE_IF_MITOCHONDRIAL, _MOST_STRANGE])
 
-    suspects, their_peers = [np.empty(0, dtype=int)], [np.empty((0, _N_PEERS), dtype=int)]
+    allowed, groups = np.zeros(len(samples)), [np.empty((0, 1 + _N_PEERS), dtype=int)]
     for _, members in progress(group_rows(samples), "Finding damaged cells"):
         if len(members) < _FEWEST_CELLS:
             continue
         excess = compare(members, sample_of(members, _FIRST_LOOK, rng))[1]
         limits = np.maximum(_N_DEVIATIONS * stats.median_abs_deviation(excess, scale="normal"), np.log(_LEAST_FOLDS))
-        rows = members[stand_out(members, excess, limits)]
+        rows = members[stand_out(members, excess, limits) > 0]
         peers, excess = compare(rows, sample_of(members, _SECOND_LOOK, rng))  # Those of a rare kind were missed.
-        is_suspect = stand_out(rows, excess, limits)
-        suspects.append(rows[is_suspect])
-        their_peers.append(peers[is_suspect])
-    rows, peers = np.concatenate(suspects), np.concatenate(their_peers)
-    if len(rows):
-        needed, places = np.unique(np.column_stack([rows, peers]), return_inverse=True)
+        allowed[rows] = stand_out(rows, excess, limits)
+        groups.append(np.column_stack([rows, peers])[allowed[rows] > 0])
+    needed, places = np.unique(np.vstack(groups), return_inverse=True)
+    if len(needed):
         counts = cells.take(needed)
-        for piece in slices(len(rows), _CHUNK_CELLS):
-            groups = counts[places[piece].ravel()].toarray().reshape(*places[piece].shape, -1)
-            is_damaged[rows[piece]] = resembles(groups[:, 0], groups[:, 1:])
+        for some in (places[piece] for piece in slices(len(places), _CHUNK_CELLS)):
+            rows, dense = needed[some[:, 0]], counts[some.ravel()].toarray().reshape(*some.shape, -1)
+            is_damaged[rows] = strangeness(dense[:, 0], dense[:, 1:]) < allowed[rows]
     return is_damaged
 
 
-def resembles(cells: np.ndarray, peers: np.ndarray) -> np.ndarray:
-    """Tell whether each cell's genes are in its peers' proportions. Three platelets among T cells are not damaged.
+def strangeness(cells: np.ndarray, peers: np.ndarray) -> np.ndarray:
+    """Give how many times further each cell's proportions are from its peers' than those are from each other.
 
-    `cells` is cells x genes, and `peers` cells x peers x genes. The yardstick is how far each peer is from the others.
+    Three platelets among T cells have few counts, but are strange, and so not damaged. `cells` is cells x genes, and
+    `peers` cells x peers x genes.
     """
     pooled = peers.sum(axis=1)
     usual = np.median(_distance(peers, pooled[:, None] - peers), axis=1)
-    return _distance(cells, pooled) < _FOREIGN * np.maximum(usual, _LEAST_DISTANCE)
+    return _distance(cells, pooled) / np.maximum(usual, _LEAST_DISTANCE)
 
 
 def _distance(counts: np.ndarray, profiles: np.ndarray) -> np.ndarray:

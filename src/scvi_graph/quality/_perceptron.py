@@ -1,11 +1,12 @@
 """A small classifier in NumPy. Its steps are so short that torch's bookkeeping would take most of their time."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from scipy import special
 from threadpoolctl import threadpool_limits
 
 _LEARNING_RATE, _MOMENTUM, _MEMORY = 0.01, 0.9, 0.99
@@ -35,8 +36,7 @@ class Perceptron:
     def gradients(self, features: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
         """Give each layer's gradient of the mean cross-entropy."""
         *inputs, logits = self.states(features)
-        odds = np.exp(logits.T - logits.T.copy().max(axis=0), order="C")
-        errors = (odds / odds.sum(axis=0)).T
+        errors = special.softmax(logits.T.copy(), axis=0).T  # NumPy is slow along a short last axis.
         errors[np.arange(len(classes)), classes] -= 1
         found, weights = [], np.full(len(classes), 1 / len(classes), dtype=np.float32)
         for layer, state in zip(self.layers[::-1], inputs[::-1], strict=True):
@@ -46,14 +46,14 @@ class Perceptron:
                 errors *= state > 0
         return found[::-1]
 
-    def train(self, draw: Callable[[], tuple[np.ndarray, np.ndarray]], n_steps: int) -> None:
-        """Run Adam on the features and classes that `draw` gives. The rate falls to zero over the second half."""
+    def train(self, batches: Iterable[tuple[np.ndarray, np.ndarray]], n_steps: int) -> None:
+        """Run Adam on batches of features and classes. The rate falls to zero over the second half."""
         moments = [np.zeros((2, *layer.shape), dtype=np.float32) for layer in self.layers]
         with threadpool_limits(1, "blas"):
-            for step in range(1, n_steps + 1):
+            for step, batch in enumerate(batches, 1):
                 rate = _LEARNING_RATE * min(1, 2 * (1 - (step - 1) / n_steps))
                 rate *= (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
-                for layer, gradient, (mean, square) in zip(self.layers, self.gradients(*draw()), moments, strict=True):
+                for layer, gradient, (mean, square) in zip(self.layers, self.gradients(*batch), moments, strict=True):
                     mean += (1 - _MOMENTUM) * (gradient - mean)
                     square += (1 - _MEMORY) * (gradient**2 - square)
                     layer -= rate * mean / (np.sqrt(square) + 1e-8)
