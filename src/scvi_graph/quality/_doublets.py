@@ -32,7 +32,7 @@ def find_doublets(points: np.ndarray, totals: np.ndarray, samples: np.ndarray) -
     is_doublet = np.zeros(len(points), dtype=bool)
     if len(points) < _FEWEST_CELLS:
         return np.zeros(len(points), dtype=np.float32), is_doublet
-    rng = np.random.default_rng(0)
+    rng, points = np.random.default_rng(0), _without_noise(points)
     depths = totals / pd.Series(totals).groupby(samples).transform("median").to_numpy()
     cells, rows = _features(points, depths), sample_of(np.arange(len(points)), _TRAINING_SAMPLE, rng)
     places = cells[rows, :-1]
@@ -82,6 +82,12 @@ class _Pairs:
         features = _features((points * depths[:, None])[both].sum(axis=0) / summed[:, None], summed)
         apart = np.square(features[:, :-1] - np.arcsinh(points)[both]).sum(axis=2)
         return cls(features, (apart > _DISTINCT * reach[both]).all(axis=0))
+
+
+def _without_noise(points: np.ndarray) -> np.ndarray:
+    """Take the weakest component's variance from all. By their noise, the network would learn doublets as cells."""
+    variances = points.var(axis=0) + 1e-12
+    return points * np.sqrt(1 - variances.min() / variances)
 
 
 def _features(points: np.ndarray, depths: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ _UNKNOWN_KIND = 0.03  # its share of the cells
 _SURE = -1  # log odds: a lost cell costs more than a kept droplet
 _LEAST_DEPTH_SPREAD = 0.3
 _AMBIENT_COUNTS, _AMBIENT_SHARE = 100, 0.1
-_LEAST_DISTANCE = 0.005
+_LEAST_DISTANCE, _CLOSE = 0.02, 0.1
 _LEAST_DROPLET_SHARE = 0.25
 _CHUNK_BARCODES = 50_000
 
@@ -219,12 +219,13 @@ def _are_droplets(survey: _Survey, labels: np.ndarray, mixture: _Mixture) -> boo
     ambient_noise = len(ambient) / mixture.ambient.n_molecules
     noise = (kinds / ambient).sum(axis=1) * (totals - _PRIOR_MOLECULES) / totals**2
     to_kinds = (kinds**2 / ambient).sum(axis=1) - 1 - noise - ambient_noise
-    design = np.column_stack([kinds / np.sqrt(ambient), np.full(len(kinds), 100)]).T  # The parts must sum to one.
-    parts, misfit = optimize.nnls(design, np.append(np.sqrt(ambient), 100))
-    to_blend = max(misfit**2 - parts**2 @ noise - ambient_noise, _LEAST_DISTANCE)
-    to_nearest = to_kinds[sizes >= min(FEWEST_CELLS_AVERAGED, int(sizes.max()))].min()
-    to_each_other = excess_spread(survey.counts[is_droplet], ambient)
-    return to_blend < to_nearest / 2 and to_each_other < np.average(to_kinds, weights=sizes) / 10
+    usual = np.average(to_kinds, weights=sizes)
+    if usual < _LEAST_DISTANCE or excess_spread(survey.counts[is_droplet], ambient) > _CLOSE * usual:
+        return False
+    is_other = to_kinds > _CLOSE * usual  # A closer kind is deeper barcodes of the same sort, and proves nothing.
+    design = np.column_stack([kinds / np.sqrt(ambient), np.full(len(kinds), 100)])  # The parts must sum to one.
+    parts, misfit = optimize.nnls(design[is_other].T, np.append(np.sqrt(ambient), 100))
+    return misfit**2 - parts**2 @ noise[is_other] - ambient_noise < to_kinds[is_other].min() / 2
 
 
 def _depth_bins(depths: np.ndarray) -> np.ndarray:
