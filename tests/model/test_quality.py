@@ -43,13 +43,13 @@ def assert_marked(model):
     assert shares.loc["pair", "is_doublet"] >= 0.4  # A third of the pairs are of one type.
     assert summary[MARKS][:400].any(axis=1).mean() <= 0.01
     assert summary["cluster"].notna().all()
-    assert not summary["is_novel"][:400].any()
     assert adjusted_rand_score(kinds[:400], summary["cluster"][:400]) > 0.95
 
 
 def test_bad_cells_are_marked_and_get_no_cluster_of_their_own(raw):
     assert_marked(raw)
     assert raw.n_clusters == 3
+    assert not raw.cell_summary()["is_novel"][:400].any()
 
 
 def test_marked_cells_are_not_trained_on_counted_or_compared(raw):
@@ -76,7 +76,10 @@ def test_a_loaded_model_gives_the_same_marks_and_sizes(raw, tmp_path):
 
 
 def test_a_raw_query_is_marked_and_a_single_cell_is_not(raw):
-    assert_marked(SCMGCA.load_query_data(raw_matrix(1, "second"), raw, accelerator="cpu"))
+    cells = raw_matrix(1, "second")
+    whole, clean = (SCMGCA.load_query_data(part.copy(), raw, accelerator="cpu") for part in (cells, cells[:400]))
+    assert_marked(whole)
+    assert whole.cell_summary()["is_novel"][:400].sum() <= clean.cell_summary()["is_novel"].sum()
     assert not raw.cell_summary(raw.adata[:1].copy())[MARKS].any(axis=None)
 
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 
 from scvi_graph.quality._damage import strangeness
-from scvi_graph.quality._doublets import call_doublets
+from scvi_graph.quality._doublets import doublet_probabilities
 from scvi_graph.quality._perceptron import Perceptron
 from scvi_graph.quality._profiles import excess_spread, log_likelihoods, log_overdispersed
 
@@ -72,8 +72,14 @@ def test_the_gradients_are_torchs(seed):
 
 
 @pytest.mark.parametrize("n_doublets", [0, 20, 200])
-def test_the_threshold_follows_the_number_of_doublets(n_doublets):
-    rng = np.random.default_rng(0)
-    odds = np.append(rng.normal(5, 1, n_doublets), rng.normal(-2, 1.5, 2000))
-    is_doublet = call_doublets(odds, np.sort(rng.normal(5, 1, 5000)))
-    assert (is_doublet != (np.arange(len(odds)) < n_doublets)).sum() <= 0.15 * n_doublets
+def test_doublet_probabilities_follow_bayes_rule_at_the_likeliest_rate(n_doublets):
+    rng, doublet, single = np.random.default_rng(0), stats.norm(4), stats.norm(0)
+    values = np.append(doublet.rvs(n_doublets, rng), single.rvs(2000, rng))
+
+    def density(rate):
+        return rate * doublet.pdf(values) + (1 - rate) * single.pdf(values)
+
+    rate = optimize.minimize_scalar(lambda rate: -np.log(density(rate)).sum(), bounds=(0, 1), options={"xatol": 1e-9}).x
+    found = doublet_probabilities(doublet.logpdf(values) - single.logpdf(values))
+    np.testing.assert_allclose(found, rate * doublet.pdf(values) / density(rate), atol=1e-3)
+    assert found.sum() == pytest.approx(n_doublets, abs=5)

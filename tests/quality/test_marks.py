@@ -100,7 +100,7 @@ def test_pairs_of_two_kinds_are_doublets():
 
 def test_cells_on_a_path_between_two_kinds_are_no_doublets():
     rng = np.random.default_rng(0)
-    ends = np.array([COUNTS[TYPES == kind].mean(axis=0) for kind in (0, 1)])
+    ends = np.array([COUNTS[kind == TYPES].mean(axis=0) for kind in (0, 1)])
     places = np.append(rng.uniform(0, 1, 100), np.arange(500) % 2)[:, None]
     counts = rng.poisson(((1 - places) * ends[0] + places * ends[1]) * rng.lognormal(0, 0.3, (600, 1)))
     assert mark(counts).is_doublet[:100].mean() <= 0.05

@@ -23,6 +23,7 @@ _DEPTH_WEIGHT = 2
 #: How many times denser than the cells the pairs must lie around a suspect, and around a doublet. A type's own cells
 #: keep these odds low, even where it lies between two others.
 _SUSPECT_ODDS, _LEAST_ODDS = 3, 6
+_N_RATE_ITERATIONS = 30
 _CHUNK_CELLS = 50_000
 _OBSERVED, _PLAIN_PAIR, _DISTINCT_PAIR = range(3)
 
@@ -44,24 +45,20 @@ def find_doublets(points: np.ndarray, totals: np.ndarray, samples: np.ndarray) -
     rows, reach = rows[is_kept], reach[is_kept]
     pairs = _Pairs.draw(points[rows], depths[rows], samples[rows], reach, rng)
     _train(network, cells[rows], pairs, rng)
-    of_cells, of_pairs = _log_odds(network, cells), _log_odds(network, pairs.features[pairs.is_distinct])
-    if len(of_pairs) >= _FEWEST_CELLS:
-        of_pairs = np.sort(of_pairs[:, 1])
+    odds = _log_odds(network, cells)
+    if np.count_nonzero(pairs.is_distinct) >= _FEWEST_CELLS:
+        ratios = odds[:, 1] - np.log(pairs.is_distinct.mean())
         for _, members in group_rows(samples):
-            is_doublet[members] = call_doublets(of_cells[members, 1], of_pairs)
-    return special.expit(np.logaddexp(*of_cells.T)), is_doublet
+            is_doublet[members] = doublet_probabilities(ratios[members]) > 0.5
+    return special.expit(np.logaddexp(*odds.T)), is_doublet & (odds[:, 1] > np.log(_LEAST_ODDS))
 
 
-def call_doublets(of_cells: np.ndarray, of_pairs: np.ndarray) -> np.ndarray:
-    """Mark the cells above the log odds at which the fewest mistakes are expected. `of_pairs` is sorted.
-
-    Half of the doublets score above the median pair, and hardly any single cell does, which gives their number.
-    """
-    descending = np.sort(of_cells)[::-1]
-    n_doublets = 2 * np.count_nonzero(of_cells >= of_pairs[len(of_pairs) // 2])
-    n_caught = n_doublets * (1 - np.searchsorted(of_pairs, descending) / len(of_pairs))
-    gains = 2 * n_caught - np.arange(1, len(of_cells) + 1)
-    return (of_cells >= descending[gains.argmax()]) & (gains.max() > 0) & (of_cells > np.log(_LEAST_ODDS))
+def doublet_probabilities(log_ratios: np.ndarray) -> np.ndarray:
+    """Turn one sample's log likelihood ratios into probabilities, under its likeliest rate of doublets (by EM)."""
+    found = special.expit(log_ratios)
+    for _ in range(_N_RATE_ITERATIONS):
+        found = special.expit(log_ratios + special.logit(found.mean()))
+    return found
 
 
 @dataclass(frozen=True)
@@ -107,6 +104,5 @@ def _train(network: Perceptron, cells: np.ndarray, pairs: _Pairs, rng: np.random
 
 def _log_odds(network: Perceptron, features: np.ndarray) -> np.ndarray:
     """Give rows x 2: the log odds of a plain pair, and of a distinct one, against an observed cell."""
-    pieces = slices(len(features), _CHUNK_CELLS) or [slice(0)]
-    logits = np.vstack([network.states(features[rows])[-1] for rows in pieces])
+    logits = np.vstack([network.states(features[rows])[-1] for rows in slices(len(features), _CHUNK_CELLS)])
     return logits[:, [_PLAIN_PAIR, _DISTINCT_PAIR]] - logits[:, [_OBSERVED]]
