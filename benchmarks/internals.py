@@ -6,7 +6,12 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import pandas as pd
+from anndata import AnnData
 
+from benchmarks import faults
+from scvi_graph.preprocessing import Cells, Counts
+from scvi_graph.quality import Marks, mark_cells
 from scvi_graph.utils.kmeans import nearest
 
 
@@ -17,6 +22,13 @@ class Tree:
     points: np.ndarray
     leaves: np.ndarray
     hierarchy: Any
+
+
+def marks(adata: AnnData) -> Marks:
+    """Give the marks that a fit starts from, with no training."""
+    batches = 1 + pd.factorize(adata.obs.get("batch", np.zeros(adata.n_obs)), sort=True)[0][:, None]
+    covariates = batches, (batches.max() + 1,), np.empty((adata.n_obs, 0))
+    return mark_cells(Cells(Counts(adata.X), np.arange(adata.n_vars), *covariates, None, faults.mitochondrial(adata)))
 
 
 def graph_points(model: Any) -> np.ndarray:

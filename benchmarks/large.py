@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
 import scvi_graph
-from benchmarks import peers, sets
+from benchmarks import faults, peers, sets
 from benchmarks.study import SIMULATED, Run, written_once
 
 _N_AVERAGED = 5
@@ -37,6 +37,18 @@ def streamed_file(run: Run, n_cells: int) -> Path:
         draw_around(scvi_graph.datasets.simulate(4000, 6000, 8, depth=600, depth_spread=0.2), n_cells, path)
 
     return written_once(run.out / f"streamed_{n_cells}.h5ad", write)
+
+
+def raw_file(run: Run, name: str, n_cells: int, droplets_per_cell: int, depth: float) -> Path:
+    """Give a file of a real set's cells, as one sample, shuffled among empty droplets."""
+
+    def write(path: Path) -> None:
+        adata = sets.load(run, name)
+        cells = adata[sets.sample(adata.n_obs, n_cells, 0)]
+        raw = faults.with_droplets(AnnData(cells.X, cells.obs[[]], cells.var), droplets_per_cell, depth, 0)
+        raw[np.random.default_rng(0).permutation(raw.n_obs)].write_h5ad(path)
+
+    return written_once(run.out / f"raw_{name}_{n_cells}.h5ad", write)
 
 
 def draw_around(adata: AnnData, n_cells: int, path: Path) -> None:

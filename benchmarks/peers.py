@@ -1,6 +1,7 @@
 """The pipelines that users run today: scanpy with Harmony and Leiden, scVI and totalVI."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,26 @@ def scanpy_embedding(adata: AnnData, batch_key: str | None = None, seed: int = 0
     if batch_key is None:
         return logged.obsm["X_pca"]
     return sc.pp.harmony_integrate(logged, f"obs.{batch_key}", rng=seed, out=True).astype(np.float32)
+
+
+def scrublet(adata: AnnData, batch_key: str | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give Scrublet's scores and calls. A cell that it filters out is no doublet."""
+    found = sc.pp.scrublet(adata, batch_key=batch_key, rng=seed, copy=True).obs
+    return found["doublet_score"].fillna(0).to_numpy(), found["predicted_doublet"].eq(True).to_numpy()
+
+
+def standard_recipe(path: Path, folder: Path, seed: int) -> None:
+    """Go from a raw matrix to clusters, a UMAP and markers, by the steps of scanpy's clustering tutorial."""
+    adata = sc.read_h5ad(path)
+    sc.pp.filter_cells(adata, min_genes=100)
+    sc.pp.filter_genes(adata, min_cells=3)
+    sc.pp.scrublet(adata, rng=seed)
+    sc.pp.pca(variable_genes(adata, in_place=True), rng=seed)
+    sc.pp.neighbors(adata, rng=seed)
+    sc.tl.umap(adata, rng=seed)
+    sc.tl.leiden(adata, flavor="igraph", n_iterations=2, rng=seed)
+    sc.tl.rank_genes_groups(adata, "leiden", method="wilcoxon")
+    adata.write_h5ad(folder / "annotated.h5ad")
 
 
 def variable_counts(adata: AnnData, batch_key: str | None = None) -> AnnData:

@@ -1,11 +1,14 @@
 """Fits and commands in processes of their own. Memory is measured and capped as Linux does it."""
 
+import os
 import re
 import resource
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -18,8 +21,22 @@ from benchmarks.study import Case, Run
 
 def fit_file(run: Run, case: Case, path: Path, cap: int | None = None) -> tuple[fits.Fit, float]:
     """Give a fresh process's fit and its peak resident GB. Under a cap in bytes, the file stays on disk."""
+    return in_fresh_process(_fit_file, run, case, path, cap)
+
+
+def in_fresh_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_fit_file, run, case, path, cap).result()
+        return pool.submit(function, *arguments).result()
+
+
+@contextmanager
+def timed() -> Iterator[dict[str, float]]:
+    """Fill in the seconds of a block, and the CPU seconds of the processes that it ran."""
+    costs: dict[str, float] = {}
+    start = os.times()
+    yield costs
+    _, _, user, system, elapsed = (after - before for after, before in zip(os.times(), start, strict=True))
+    costs |= {"seconds": elapsed, "CPU_seconds": user + system}
 
 
 def command_seconds(*arguments: Any) -> float:

@@ -4,6 +4,7 @@ NAMES = (
     "quality",
     "ablations",
     "robustness",
+    "marks",
     "denoising",
     "batches",
     "mapping",
