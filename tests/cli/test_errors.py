@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -26,6 +27,13 @@ def test_help_imports_nothing_heavy():
     process = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--batch-key" in process.stdout
     assert "numpy" not in process.stderr
+    assert "importlib.metadata" not in process.stderr
+
+
+def test_the_version_is_that_of_the_installed_package(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["--version"])
+    assert (stop.value.code, capsys.readouterr().out) == (0, f"scvi-graph {version('scvi-graph')}\n")
 
 
 @pytest.mark.parametrize(

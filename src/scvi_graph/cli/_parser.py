@@ -1,11 +1,11 @@
 """The command line. Nothing heavy is imported here, so that `--help` and mistakes are answered at once."""
 
-from argparse import Action, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, Action, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from scvi_graph import __version__
+import scvi_graph
 
 _LEVELS = ["class", "type", "subtype"]
 
@@ -15,10 +15,18 @@ class _Parser(ArgumentParser):
         self.exit(2, f"scvi-graph: error: {message} (see `{self.prog} --help`)\n")
 
 
+class _Version(Action):
+    """Look the version up only when it is asked for, which takes longer than all the rest of `--help`."""
+
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> NoReturn:
+        print(parser.prog, scvi_graph.__version__)
+        parser.exit()
+
+
 def build_parser() -> ArgumentParser:
     """Describe the commands and their options."""
     parser = _Parser(prog="scvi-graph", description="From raw single-cell counts to clusters, markers and a report.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument("--version", action=_Version, nargs=0, default=SUPPRESS, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, summary: str) -> ArgumentParser:
