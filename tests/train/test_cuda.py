@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
+
+from scvi_graph.preprocessing import sparse_product
+from scvi_graph.utils.neighbors import nearest_neighbors
 
 pytestmark = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")
 
@@ -30,6 +35,20 @@ def test_data_that_do_not_fit_stay_on_the_host(new_model, monkeypatch, preset):
     model = new_model(preset=preset, lr=5e-3)
     model.train(accelerator="gpu")
     assert agreement(model) > 0.9
+
+
+def test_components_and_neighbours_do_not_depend_on_tf32():
+    rng, gpu, before = np.random.default_rng(0), torch.device("cuda"), torch.get_float32_matmul_precision()
+    values = sparse.random_array((2000, 256), density=0.3, format="csr", dtype=np.float32, rng=rng)
+    components = rng.standard_normal((256, 32), dtype=np.float32)
+    try:
+        torch.set_float32_matmul_precision("high")
+        points = sparse_product(values, components, gpu)
+        distances = nearest_neighbors(points, 5, gpu)[0]
+    finally:
+        torch.set_float32_matmul_precision(before)
+    np.testing.assert_allclose(points, values @ components.astype(float), atol=1e-4)
+    np.testing.assert_allclose(distances, np.sort(cdist(points, points, "sqeuclidean"))[:, :5], rtol=1e-5)
 
 
 def test_a_query_trains_on_the_gpu(new_model, model_class):
