@@ -4,6 +4,7 @@ import os
 
 import anndata
 import numpy as np
+import pandas as pd
 import pytest
 import scanpy as sc
 import zarr
@@ -65,6 +66,15 @@ def test_a_lazy_query_and_an_open_store_are_labelled(in_memory, folder):
     for counts in (anndata.io.sparse_dataset(store["X"]), store["layers/dense"]):
         opened = anndata.AnnData(counts, lazy.obs, lazy.var)
         assert in_memory.predict(opened).tolist() == in_memory.predict().tolist()
+
+
+def test_a_sample_of_a_lazy_anndata_trains_a_model_that_labels_its_parts(in_memory, folder):
+    atlas = anndata.experimental.read_lazy(folder / "cells.zarr")
+    model = fit(atlas[::2].copy())
+    expected = model.predict(in_memory.adata)
+    found = pd.concat(model.predict(atlas[start : start + 170].copy()) for start in range(0, atlas.n_obs, 170))
+    assert found.index.tolist() == expected.index.tolist()
+    assert np.mean(found.to_numpy() == expected.to_numpy()) > 0.98
 
 
 def test_lazy_counts_outlast_a_normalisation_and_a_reordering_is_noticed(in_memory, folder):
