@@ -94,7 +94,8 @@ def test_the_passes_run_on_a_cluster_of_processes(in_memory, folder):
     from distributed import Client
 
     adata, other = (anndata.experimental.read_lazy(folder / name) for name in ("cells.zarr", "cells.h5ad"))
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+    with Client(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        client.cluster.scale(2)  # The first pass starts before they do, as with queued jobs.
         processes = set(get_counts(adata).map(lambda *_: os.getpid(), "Asking"))
         assert processes
         assert os.getpid() not in processes
