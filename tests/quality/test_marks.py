@@ -49,6 +49,17 @@ def test_droplets_are_found_also_where_no_threshold_on_counts_could(depth):
     assert depth == 25 or np.quantile(added.sum(axis=1), 0.98) > np.quantile(COUNTS.sum(axis=1), 0.01)
 
 
+def test_droplets_are_found_at_depths_where_most_barcodes_are_cells():
+    added = droplets(COUNTS, 3000, 200)
+    assert mark(COUNTS, added).is_empty[600:][added.sum(axis=1) > 700].mean() >= 0.8
+
+
+def test_shallow_cells_that_are_half_ambient_rna_are_kept():
+    own, ambient = thinned(COUNTS[:30], 0.15), COUNTS.sum(axis=0, dtype=float)
+    shallow = own + np.random.default_rng(0).multinomial(own.sum(axis=1), ambient / ambient.sum())
+    assert mark(shallow, COUNTS[30:], droplets(COUNTS, 3000, 300)).is_empty[:30].mean() <= 0.1
+
+
 def test_droplets_are_found_around_one_kind_of_cell():
     cells = COUNTS[TYPES == 0]
     is_empty = mark(cells, droplets(cells, 3000, 25)).is_empty

@@ -20,8 +20,8 @@ _MOST_KINDS, _CELLS_PER_KIND, _N_KIND_ITERATIONS = 24, 20, 4
 _PRIOR_MOLECULES = 1000  # of the pooled profile, added to every other
 _CONCENTRATIONS = 4.0 ** np.array([5, 6, 7, 8, 12])
 _WIDER = 4.0 ** np.array([1, 2, 3])  # how much more than a droplet a cell of no known kind strays from the ambient RNA
-_UNKNOWN_KIND = 0.03  # its share of the cells
-_SURE = -1  # log odds: a lost cell costs more than a kept droplet
+_UNUSUAL = 0.03  # the share of the cells that are of no known kind, and of those that are half ambient RNA
+_SURE = -2  # log odds: a lost cell costs more than a kept droplet
 _LEAST_DEPTH_SPREAD = 0.3
 _AMBIENT_COUNTS, _AMBIENT_SHARE = 100, 0.1
 _LEAST_DISTANCE, _CLOSE = 0.02, 0.1
@@ -129,6 +129,23 @@ class _Ambient:
 
 
 @dataclass(frozen=True)
+class _Depths:
+    """The log-normal depths of some of a sample's barcodes."""
+
+    n_barcodes: float
+    median: float
+    spread: float
+
+    @classmethod
+    def fit(cls, survey: _Survey, among: np.ndarray) -> Self:
+        low, median, high = (survey.quantile(survey.depths, share, among) for share in stats.norm.cdf([-1, 0, 1]))
+        return cls(survey.weights[among].sum(), median, max(np.log(high / low) / 2, _LEAST_DEPTH_SPREAD))
+
+    def log_per_bin(self, log_depths: np.ndarray) -> np.ndarray:
+        return np.log(self.n_barcodes * _BIN_WIDTH) + stats.norm.logpdf(log_depths, np.log(self.median), self.spread)
+
+
+@dataclass(frozen=True)
 class _Mixture:
     """A sample's droplets and kinds of cells, and the depths of both."""
 
@@ -136,36 +153,32 @@ class _Mixture:
     #: The droplets, then each kind.
     profiles: np.ndarray
     kind_shares: np.ndarray
-    n_cells: float
-    #: The centre and spread of the cells' log depths.
-    cell_depth: tuple[float, float]
-    #: Zero at depths where droplets are rare. What looks like one there is more likely a doublet or a common cell.
+    cell_depths: _Depths
+    droplet_depths: _Depths
     droplets_per_bin: np.ndarray
 
     @classmethod
     def fit(cls, survey: _Survey, labels: np.ndarray) -> Self:
         """Describe barcodes whose labels are 0 for droplets, and else their kinds."""
-        is_cell, logs = labels > 0, np.log(survey.depths)
-        low, centre, high = (survey.quantile(logs, share, is_cell) for share in stats.norm.cdf([-1, 0, 1]))
-        sizes, bins = np.bincount(labels, survey.weights)[1:], _depth_bins(survey.depths)
-        droplets = np.bincount(bins, survey.weights * ~is_cell)
-        return cls(
-            _Ambient.fit(survey, ~is_cell),
-            survey.profiles(labels),
-            sizes / sizes.sum(),
-            sizes.sum(),
-            (centre, max((high - low) / 2, _LEAST_DEPTH_SPREAD)),
-            droplets * (droplets >= _LEAST_DROPLET_SHARE * np.bincount(bins, survey.weights)),
-        )
+        is_cell, sizes, bins = labels > 0, np.bincount(labels, survey.weights)[1:], _depth_bins(survey.depths)
+        depths = _Depths.fit(survey, is_cell), _Depths.fit(survey, ~is_cell)
+        counted = np.bincount(bins, survey.weights * ~is_cell)
+        # Where droplets are rare, doublets and common cells pass for them. Only their own tail is believed there.
+        tail = np.floor(np.exp(depths[1].log_per_bin((np.arange(len(counted)) + 0.5) * _BIN_WIDTH)))
+        droplets = np.where(counted >= _LEAST_DROPLET_SHARE * np.bincount(bins, survey.weights), counted, tail)
+        return cls(_Ambient.fit(survey, ~is_cell), survey.profiles(labels), sizes / sizes.sum(), *depths, droplets)
 
     def log_odds(self, counts: sparse.csr_array, depths: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         """Give the log odds that each barcode is a cell."""
         fits = log_likelihoods(counts, self.profiles, labels)
         of_a_kind = special.logsumexp(fits[:, 1:], axis=1, b=self.kind_shares) - fits[:, 0]
-        by_genes = np.logaddexp(of_a_kind, self.ambient.strays(counts) + np.log(_UNKNOWN_KIND))
-        cells_per_bin = np.log(self.n_cells * _BIN_WIDTH) + stats.norm.logpdf(np.log(depths), *self.cell_depth)
-        # No barcode is a droplet for being deeper than cells are.
-        cells_per_bin[np.log(depths) > self.cell_depth[0]] = np.log(self.n_cells * _BIN_WIDTH)
+        kinds = self.profiles[1:] / self.profiles[1:].sum(axis=1, keepdims=True)
+        blends = log_likelihoods(counts, kinds + self.ambient.shares)
+        of_a_blend = special.logsumexp(blends, axis=1, b=self.kind_shares) - fits[:, 0]
+        by_genes = np.logaddexp(of_a_kind, np.logaddexp(of_a_blend, self.ambient.strays(counts)) + np.log(_UNUSUAL))
+        # No barcode is a cell for being shallower than droplets are, nor a droplet for being deeper than cells are.
+        depths = np.maximum(depths, self.droplet_depths.median)
+        cells_per_bin = self.cell_depths.log_per_bin(np.log(np.minimum(depths, self.cell_depths.median)))
         with np.errstate(divide="ignore"):
             return by_genes + cells_per_bin - np.log(self.droplets_per_bin[_depth_bins(depths)])
 
