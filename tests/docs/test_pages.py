@@ -22,11 +22,11 @@ def read(repository):
         "README.md",
         *(
             pytest.param(f"docs/{name}.md", marks=pytest.mark.slow)
-            for name in ("getting-started", "coming-from", "plots")
+            for name in ("getting-started", "coming-from", "clusters", "batches", "plots")
         ),
     ],
 )
-def test_the_examples_cluster_the_blood_cells(page, read, tmp_path, monkeypatch):
+def test_the_examples_run_and_find_the_types(page, read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", read(page), re.DOTALL):
