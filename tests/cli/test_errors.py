@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 from importlib.metadata import version
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -34,6 +36,15 @@ def test_the_version_is_that_of_the_installed_package(capsys):
     with pytest.raises(SystemExit) as stop:
         main(["--version"])
     assert (stop.value.code, capsys.readouterr().out) == (0, f"scvi-graph {version('scvi-graph')}\n")
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, "1000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, None)]
+)
+def test_idle_threads_soon_sleep_unless_the_user_says_otherwise(given, spins, tmp_path):
+    with patch.dict(os.environ, given, clear=True):
+        assert main(["run", str(tmp_path / "absent.h5ad"), "--out", str(tmp_path / "out")]) == 1
+        assert os.environ.get("GOMP_SPINCOUNT") == spins
 
 
 @pytest.mark.parametrize(

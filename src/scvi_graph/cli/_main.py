@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if args.command in ("run", "map") and bool(args.inputs) == bool(args.samples):
         parser.error("give either inputs or --samples")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # OpenMP's idle threads spin for milliseconds, which on a busy machine stalls each small step of training.
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     stops: list[SystemExit] = []  # Libraries may swallow the exception, or raise another in its place.
 
     def terminate(*_: object) -> NoReturn:
