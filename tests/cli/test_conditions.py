@@ -55,6 +55,12 @@ def test_a_sheet_gives_the_tables_of_the_python_calls_and_a_section(study, tmp_p
     assert all(text in page for text in ("<h2>Conditions</h2>", "volcano-1.svg", "adjusting for batch, age."))
 
 
+def test_the_summary_tells_untested_clusters_from_unchanged_ones(study, tmp_path, capsys):
+    assert run(study, SHEET.drop(columns="batch"), "--n-clusters 25 --max-epochs 2", tmp_path) == 0
+    n_tested = pd.read_csv(tmp_path / "changed_genes.csv")["group"].nunique()
+    assert f"Only {n_tested} of the 25 clusters have the replicates" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [

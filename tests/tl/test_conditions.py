@@ -132,7 +132,7 @@ def test_clusters_without_replicates_are_listed_with_the_reason(study):
         table = tl.compare_expression(study)
     assert set(table["group"]) == {"a"}
     assert table.attrs["skipped"]["c"].startswith("'control' has 0 sample(s) of 10 cells or more")
-    with pytest.warns(UserWarning, match="31 cells or more"):
+    with pytest.warns(UserWarning, match=r"\n- a, b, c: 'case' has 0 sample\(s\) of 31 cells or more[^\n]*$"):
         nothing = tl.compare_expression(study, min_cells=31)
     assert (len(nothing), list(nothing)) == (0, list(table))
 

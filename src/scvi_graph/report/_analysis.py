@@ -84,9 +84,12 @@ class Results:
             )
         if "changed_genes" in self.tables:
             genes, sizes = called_genes(self.tables["changed_genes"]), self.tables["changed_sizes"]
+            n_tested = self.tables["changed_genes"]["group"].nunique()
             lines.append(
                 f"Between the conditions, {genes['gene'].nunique():,} genes differ in at least one cluster, "
                 f"and {sizes['is_changed'].sum()} of the clusters in size."
+                + f" Only {n_tested} of the {n_clusters} clusters have the replicates to test their genes."
+                * (n_tested < n_clusters)
             )
         return "\n".join(lines)
 

@@ -131,7 +131,8 @@ def gather_samples(
 def report_skipped(table: pd.DataFrame, skipped: dict[str, str]) -> pd.DataFrame:
     """List the groups that were not tested with their reasons, in a notice and in `table.attrs["skipped"]`."""
     if skipped:
-        notice("Some groups were not tested." + "".join(f"\n- {group}: {reason}" for group, reason in skipped.items()))
+        groups = pd.Series(list(map(str, skipped))).groupby(np.array(list(skipped.values())), sort=False).agg(", ".join)
+        notice("Some groups were not tested." + "".join(f"\n- {names}: {reason}" for reason, names in groups.items()))
     table.attrs["skipped"] = skipped
     return table
 
