@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
-from scipy import stats
+from scipy import sparse, stats
 
 from scvi_graph import datasets
 from scvi_graph.io import write_results
@@ -41,8 +41,8 @@ def read_table(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def write(adata, codes, folder, marks=MappingProxyType({}), **options):
-    """Write the results of a model that put the cells in the clusters `codes`."""
+def analyse(adata, codes, marks=MappingProxyType({}), **options):
+    """Give the results of a model that put the cells in the clusters `codes`."""
     clusters = pd.Categorical(codes.astype(str))
     columns = {"cluster": clusters, "confidence": 0.9, "novelty": 0.1, "is_novel": False, "is_empty": False, **marks}
     latent = np.random.default_rng(0).normal(10 * codes[:, None], size=(adata.n_obs, 2))
@@ -54,7 +54,11 @@ def write(adata, codes, folder, marks=MappingProxyType({}), **options):
         label_summary=lambda: pd.DataFrame({"n_cells": 10, "accuracy": 1.0}, index=["B", "T"]),
         genes=adata.var_names,
     )
-    results = analyze(model, adata, is_query=True, **options)
+    return analyze(model, adata, is_query=True, **options)
+
+
+def write(adata, codes, folder, *marks, **options):
+    results = analyse(adata, codes, *marks, **options)
     write_results(adata, results.tables, folder)
     write_report(results, folder, "<script>", {"seed": 0}, ["a <b>note</b>"])
     return results
@@ -153,3 +157,14 @@ def test_sampled_markers_spend_no_room_on_marked_cells_and_keep_small_clusters_w
     expected = stats.mannwhitneyu(counts[:25, 0] / counts[:25].sum(axis=1), np.zeros(65), use_continuity=False)
     assert (found.gene, found.pct_in) == ("0", 0.8)
     assert np.log(found.p_value) == pytest.approx(np.log(expected.pvalue), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_million_cells_give_a_report_under_25_mb(tmp_path):
+    few, rng = datasets.simulate(10_000, 300, 30, depth=300), np.random.default_rng(0)
+    adata = anndata.AnnData(sparse.vstack([few.X] * 100, "csr"), var=few.var)
+    codes = np.tile(few.obs["cell_type"].cat.codes, 100).astype(int)
+    results = analyse(adata, codes, layout=rng.normal(size=(adata.n_obs, 2)).astype(np.float32))
+    write_report(results, tmp_path)
+    assert results.tables["markers"]["gene"].nunique() > 150  # The expression of each is stored.
+    assert (tmp_path / "report.html").stat().st_size < 25e6

@@ -165,3 +165,42 @@ def test_pseudotime_runs_from_the_progenitors_into_both_lineages(read):
         curves = tl.trends(cells, list(lineages), lineages=lineages, groupby="cell_type")
         rise = curves.groupby(["group", "gene"])["expression"].agg(lambda values: values.iloc[-1] - values.iloc[0])
         assert list(rise > 1) == [lineage == gene for lineage, gene in rise.index]
+
+
+def split_donors(cells, rng):
+    """Draw eight donors for each of two conditions, between which nothing differs."""
+    donors = rng.permutation(sorted(cells.obs["batch"].unique()))[:16]
+    cells = cells[cells.obs["batch"].isin(donors)].copy()
+    cells.obs["condition"] = np.where(cells.obs["batch"].isin(donors[:8]), "treated", "control")
+    return cells
+
+
+def test_between_real_donors_genes_are_called_only_once_they_are_thinned(read):
+    rng = np.random.default_rng(0)
+    cells = split_donors(read("onek1k_40_donors"), rng)
+    cells = cells[cells.obs["cell_type"] == "cd4nc"].copy()
+
+    def called():
+        return tl.compare_expression(cells, None, sample_key="batch", n_jobs=1).query("`is_de_fdr_0.05`")["gene"]
+
+    assert len(called()) < 5
+    counts = cells.X.toarray().astype(int)
+    genes = rng.choice(counts.sum(axis=0).argsort()[-100:], 40, replace=False)
+    thinned = np.ix_(cells.obs["condition"] == "treated", genes)
+    counts[thinned] = rng.binomial(counts[thinned], 0.25)
+    cells.X = counts
+    assert cells.var_names[genes].isin(called()).mean() >= 0.85
+
+
+def test_between_real_donors_a_cluster_is_called_only_once_it_is_cut(read):
+    everyone, rng = anndata.AnnData(obs=read("onek1k_40_donors").obs), np.random.default_rng(0)
+    is_false, is_found = [], []
+    for _ in range(50):
+        cells = split_donors(everyone, rng)
+        is_cut = (cells.obs["cell_type"] == "cd4nc") & (cells.obs["condition"] == "treated")
+        fewer = cells[~is_cut | (rng.random(cells.n_obs) < 1 / 3)]
+        same, cut = (tl.compare_abundance(part, "cell_type", sample_key="batch") for part in (cells, fewer))
+        is_false.append(same["is_changed"].any())
+        is_found.append(cut.set_index("group")["is_changed"]["cd4nc"])
+    assert np.mean(is_false) <= 0.1
+    assert np.mean(is_found) >= 0.8
