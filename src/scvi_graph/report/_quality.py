@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from scvi_graph.data import get_counts
+from scvi_graph.data import GeneNames, get_counts
 
 #: The columns of `cell_summary` that keep a cell out of sizes, markers and comparisons, and what such cells are called.
 MARKS = {"is_empty": "empty", "is_low_quality": "low quality", "is_doublet": "doublet"}
@@ -21,7 +21,7 @@ def quality_of(cells: pd.DataFrame) -> pd.Categorical:
 def measure_cells(adata: AnnData, layer: str | None) -> pd.DataFrame:
     """Give each cell's counts, detected genes and, if any genes are mitochondrial, their share."""
     counts = get_counts(adata, layer)
-    is_mitochondrial = np.asarray(adata.var_names.str.contains(r"(?:^|_)mt[-:.]", case=False), dtype=np.float32)
+    is_mitochondrial = GeneNames.of(adata.var).is_mitochondrial.astype(np.float32)
     parts = list(counts.map(lambda _, chunk: ((chunk > 0).sum(axis=1), chunk @ is_mitochondrial), "Measuring cells"))
     n_genes, mitochondrial = map(np.concatenate, zip(*parts, strict=True))
     table = pd.DataFrame({"counts": counts.totals, "genes": n_genes})
