@@ -5,6 +5,7 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # On a busy machine, threads that spin hold up the ones that work.
 matplotlib.use("Agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)

@@ -10,7 +10,9 @@ from scvi_graph.clustering._markers import Expression, count_markers
 
 def scores_of(counts, labels, first, second):
     counts = sparse.csr_array(counts, dtype=np.float32)
-    return Expression.of(counts, counts.sum(axis=1), 500, labels).marker_scores(first, second)
+    return Expression.of(counts, counts.sum(axis=1), 500, np.empty((len(labels), 0)), labels).marker_scores(
+        first, second
+    )
 
 
 @given(st.integers(0, 1000))

@@ -20,7 +20,12 @@ SETTINGS = Settings(pretrain_steps=40, finetune_steps=6)
 
 
 def cells_of(rows, batch):
-    return Cells(Counts(ADATA.X[rows]), np.arange(100), np.full((rows.sum(), 1), batch), (batch + 1,))
+    covariates = np.full((rows.sum(), 1), batch), (batch + 1,), np.empty((rows.sum(), 0), dtype=np.float32)
+    return Cells(Counts(ADATA.X[rows]), np.arange(100), *covariates)
+
+
+def types(engine, embedding):
+    return engine.assign(embedding.latent, engine.fitted.hierarchy.cut())
 
 
 REFERENCE, QUERY = cells_of(~IS_QUERY, 1), cells_of(IS_QUERY, 2)
@@ -38,14 +43,15 @@ def result(untrained):
 
 def test_a_fit_gives_a_new_engine_that_finds_the_types(untrained, result):
     assert_array_equal(result.engine.embed(REFERENCE).latent, result.embedding.latent)
-    assert adjusted_rand_score(ADATA.obs["cell_type"][~IS_QUERY], result.engine.assign(result.embedding.latent)) > 0.95
+    assert adjusted_rand_score(ADATA.obs["cell_type"][~IS_QUERY], types(result.engine, result.embedding)) > 0.95
     with pytest.raises(RuntimeError, match="not trained"):
         untrained.embed(REFERENCE)
 
 
 def test_an_adapted_engine_labels_a_query_and_keeps_the_reference(result):
-    engine, embedding = result.engine.adapt(QUERY, seed=0)
-    assert adjusted_rand_score(ADATA.obs["cell_type"][IS_QUERY], engine.assign(embedding.latent)) > 0.95
+    engine = result.engine.adapt(QUERY, result.engine.judge(QUERY), seed=0)
+    embedding = engine.embed(QUERY)
+    assert adjusted_rand_score(ADATA.obs["cell_type"][IS_QUERY], types(engine, embedding)) > 0.95
     assert_array_equal(engine.embed(REFERENCE).latent, result.embedding.latent)
     assert (result.engine.module.sizes.n_categories, engine.module.sizes.n_categories) == ((2,), (3,))
 

@@ -47,7 +47,7 @@ def test_a_cell_is_corrected_by_itself(reference):
 
 def test_a_new_batch_moves_onto_the_known_ones_which_stay(reference):
     before = reference.transform(POINTS[KNOWN], BATCHES[KNOWN])
-    corrected = reference.extended(POINTS, BATCHES, 4).transform(POINTS, BATCHES)
+    corrected = reference.extended(POINTS, reference.centres[TYPES], BATCHES, 4).transform(POINTS, BATCHES)
     assert gap(corrected, 1, 3) < gap(POINTS, 1, 3) / 3
     assert_array_equal(corrected[KNOWN], before)
     assert_array_equal(reference.transform(POINTS[KNOWN], BATCHES[KNOWN]), before)
@@ -62,5 +62,6 @@ def test_a_type_of_one_batch_stays_apart():
 
 def test_batch_zero_and_tiny_batches_are_left_as_they_are(reference):
     points = POINTS[-5:]
+    extended = reference.extended(points, reference.centres[TYPES[-5:]], BATCHES[-5:], 4)
     assert_allclose(reference.transform(points, np.zeros(5, dtype=int)), points, atol=1e-6)
-    assert_allclose(reference.extended(points, BATCHES[-5:], 4).transform(points, BATCHES[-5:]), points, atol=1e-6)
+    assert_allclose(extended.transform(points, BATCHES[-5:]), points, atol=1e-6)

@@ -65,21 +65,17 @@ def map_cells(adata: AnnData, reference: Path, args: Namespace) -> models.GraphM
     if missing := [key for key in covariates if key not in adata.obs]:
         raise ValueError(f"The model needs the column {missing[0]!r}, but the cells have {listed(adata.obs)}.")
     obs = adata.obs[covariates].copy()
-    if (key := setup.get("batch_key")) is not None:
-        obs[key] = _query_batches(adata.obs, args.batch_key or key, args.inputs)
-    else:
-        logger.info(
-            "The model was trained without batches, so the new cells are not corrected toward its own. "
-            "For that, train it with --batch-key input."
-        )
+    key = setup.get("batch_key") or INPUT_KEY
+    obs[key] = _query_batches(adata.obs, args.batch_key or key, args.inputs)
     query: Any = _counts_only(adata.layers[args.layer], obs, adata.var, _layer(setup))
     if modalities := setup.get("modalities"):
         parts = {modalities["rna_layer"]: query}
         if (name := modalities.get("protein_layer")) is not None:  # The model picks its own by name.
             parts[name] = _antibodies(adata, [PROTEINS, HASHTAGS], setup.get("protein_layer"))
         query = MuData(parts)
+        query.obs[key] = obs[key]
     logger.debug(f"Mapping with {model_class.__name__}.")
-    return model_class.load_query_data(query, reference)
+    return model_class.load_query_data(query, reference, batch_key=key)
 
 
 def _layer(setup: dict[str, Any]) -> str | None:

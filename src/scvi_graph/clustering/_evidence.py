@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from scvi_graph.clustering._hierarchy import N_SPLIT_GENES, Hierarchy, branches
-from scvi_graph.clustering._markers import Expression
 from scvi_graph.clustering._tree import ClusteringData
 
 _CELLS_PER_SIDE = 400
@@ -16,7 +15,7 @@ def with_evidence(
     hierarchy: Hierarchy, data: ClusteringData, leaves: np.ndarray, rng: np.random.Generator
 ) -> Hierarchy:
     """Describe every split."""
-    expression = Expression.of(data.counts, data.totals, data.depth, leaves)
+    expression = data.expression(leaves)
     shuffled = rng.permutation(len(leaves))
     accuracies, genes, leaves = hierarchy.accuracies.copy(), hierarchy.genes.copy(), leaves[shuffled]
     for split, sides in enumerate(branches(hierarchy.separations)):

@@ -48,7 +48,9 @@ def grow_tree(sample: Sample, correct_batches: bool, rng: np.random.Generator) -
     """Split the cells, then each part, until no part has a gap."""
     sample = sample if correct_batches else replace(sample, batches=np.zeros_like(sample.batches))
     is_corrected = sample.batches.any() or sample.continuous.shape[1]
-    kinds = _find_kinds(sample, rng) if is_corrected else np.zeros(len(sample), dtype=np.int64)
+    kinds = np.zeros(len(sample), dtype=np.int64)
+    if is_corrected:
+        kinds = link_batches(sample, root_communities(sample, 1.0, rng))
     nodes = [
         _Node(np.arange(len(sample)), kinds if is_corrected else None, np.random.SeedSequence(rng.integers(2**32)))
     ]
@@ -78,16 +80,16 @@ def gaps(sizes: np.ndarray, sums: np.ndarray, products: np.ndarray, group: int, 
     return distances - 2 * np.sqrt(1 / sizes[group] + 1 / sizes[others])
 
 
-def _find_kinds(sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    """Cluster the cells as they are, and join the clusters that are one kind of cell in different batches."""
+def root_communities(sample: Sample, resolution: float, rng: np.random.Generator) -> np.ndarray:
+    """Cluster the cells as they are, once and with no correction."""
     rows = np.arange(len(sample))
     fitted = sample_of(rows, 2 * _FITTED_CELLS, rng)
     space = node_space(sample, rows, fitted, None, _LEAST_ROOT_WIDTH, rng)
     if not space.n_signal:
         return np.zeros(len(sample), dtype=np.int64)
     points = unit_rows(space.points)
-    found = communities(shared_neighbor_graph(closest(points[fitted], points[fitted], _N_NEIGHBORS)[1]), 1.0, rng)
-    return link_batches(sample, _spread(points, fitted, found))
+    neighbors = closest(points[fitted], points[fitted], min(_N_NEIGHBORS, len(fitted)))[1]
+    return _spread(points, fitted, communities(shared_neighbor_graph(neighbors), resolution, rng))
 
 
 def _children(sample: Sample, node: _Node) -> list[_Node]:

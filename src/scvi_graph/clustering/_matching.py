@@ -59,7 +59,7 @@ def match_groups(
     first: Profiles, second: Profiles, known: list[Match], open_first: np.ndarray, open_second: np.ndarray
 ) -> list[Match]:
     """Give further matches among the groups that are still open, given those that are `known` to match."""
-    anchors = known or _parallel_pairs(first, second, open_first, open_second)
+    anchors = known or parallel_pairs(first, second, open_first, open_second)
     anchors = anchors or _rescaled_pairs(first, second, open_first, open_second)
     if not anchors:
         return []
@@ -97,7 +97,7 @@ def switched_genes(first: Profiles, second: Profiles, own: int, other: int) -> i
     return int((changes**2 > 1 + 9 * (np.clip(spread, 0, _LARGEST_RESCALING) + noise)).sum())
 
 
-def _parallel_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs: np.ndarray) -> list[Match]:
+def parallel_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs: np.ndarray) -> list[Match]:
     """Find two pairs that form a parallelogram: the sides differ alike in both, and the types alike in both sides."""
     ours, theirs = (
         groups[np.argsort(-side.sizes[groups])[:_MOST_CANDIDATES]] for side, groups in ((first, ours), (second, theirs))

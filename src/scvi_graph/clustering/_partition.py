@@ -55,10 +55,10 @@ def smoothed_groups(data: ClusteringData) -> np.ndarray:
         groups = groups.copy()
         groups[is_lost] = np.flatnonzero(is_alive)[nearest(data.points[is_lost], centres[is_alive])]
         voted = vote(groups[data.neighbors[:, :_N_VOTERS]])
-        is_small = is_alive & (np.bincount(voted, minlength=len(is_alive)) < FEWEST_CELLS_AVERAGED)
-        if not is_small.any():
+        sizes = np.where(is_alive, np.bincount(voted, minlength=len(is_alive)), len(voted) + FEWEST_CELLS_AVERAGED)
+        if sizes.min() >= FEWEST_CELLS_AVERAGED:
             return consecutive(voted)
-        is_alive &= ~is_small
+        is_alive[sizes.argmin()] = False  # One at a time, so that two small neighbours can join.
     return np.zeros_like(groups)
 
 

@@ -38,11 +38,16 @@ class ClusteringData:
     #: As `grow_tree` found them.
     groups: np.ndarray
     kinds: np.ndarray
+    continuous: np.ndarray
 
     @cached_property
     def neighbors(self) -> np.ndarray:
         """Cells x neighbours, among these cells alone."""
         return nearest_neighbors(self.points, _N_NEIGHBORS)[1]
+
+    def expression(self, leaves: np.ndarray) -> Expression:
+        """Sum the counts by leaf."""
+        return Expression.of(self.counts, self.totals, self.depth, self.continuous, leaves)
 
 
 def arrange(points: np.ndarray, neighbors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +78,7 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     """
     leaves, steps = arrange(data.points, data.neighbors, groups)
     splits, sizes = branches(steps), np.bincount(leaves)
-    expression = Expression.of(data.counts, data.totals, data.depth, leaves)
+    expression = data.expression(leaves)
     shared = links_between(shared_neighbor_graph(data.neighbors), leaves).toarray()
     centres = group_means(unit_rows(data.points), leaves, len(sizes))
     tables = cross_table(leaves, data.batches), cross_table(leaves, data.kinds)

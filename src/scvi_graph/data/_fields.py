@@ -58,15 +58,22 @@ class CategoryField(fields.CategoricalObsField):
 
     mod_key: str | None = None
 
-    def __init__(self, registry_key: str, column: str | None, mod_key: str | None):
+    def __init__(
+        self, registry_key: str, column: str | None, mod_key: str | None, query: Mapping[str, Any] | None = None
+    ):
         super().__init__(registry_key, None)
-        self.column, self.mod_key, self._attr_key = column, mod_key, column or self.attr_key
+        # A query may have a column of its own, and a name for the cells that have no column.
+        query = query or {"column": None, "name": None}
+        self._columns, self._name = [key for key in (query["column"], column) if key is not None], query["name"]
+        self.column, self.mod_key = column or query["column"], mod_key
+        self._attr_key = self.column or self.attr_key
 
     def values(self, data: Any) -> pd.Categorical:
         """Give each cell's value as text. Without a column, all cells have one."""
-        if self.column is None:
-            return pd.Categorical.from_codes(np.zeros(data.n_obs, dtype=int), ["0"])
-        codes, values = pd.factorize(_column(data, self.mod_key, self.column))
+        column = next((key for key in self._columns if has_column(data, self.mod_key, key)), None)
+        if column is None and (self._name or not self._columns):
+            return pd.Categorical.from_codes(np.zeros(data.n_obs, dtype=int), [self._name or "0"])
+        codes, values = pd.factorize(_column(data, self.mod_key, column or self._columns[0]))
         merged, names = pd.factorize(np.array([str(value) for value in values], dtype=object))  # 1 and "1" are one.
         return pd.Categorical.from_codes(merged[codes], names)
 
@@ -90,7 +97,8 @@ class CategoryField(fields.CategoricalObsField):
             )
         check_limit(len(sizes), MAX_CATEGORIES, f"categories of {self.column!r}", "Use a coarser column.")
         new = sizes[~sizes.index.isin(known)]
-        is_corrected = state_registry["is_corrected"] + ((new >= FEWEST_CELLS_AVERAGED) & bool(self.column)).tolist()
+        is_large = (new >= FEWEST_CELLS_AVERAGED) & bool(self.column or self._name)
+        is_corrected = state_registry["is_corrected"] + is_large.tolist()
         return state_registry | {self.CATEGORICAL_MAPPING_KEY: [*known, *new.index], "is_corrected": is_corrected}
 
     def positions(self, state_registry: dict, names: Any) -> np.ndarray:
@@ -143,10 +151,15 @@ def is_whole(matrix: Any) -> bool:
     return not (np.asarray(head.data if sparse.issparse(head) else head) % 1).any()
 
 
+def has_column(data: Any, modality: str | None, key: Any) -> bool:
+    """Tell whether `obs` has a column."""
+    return isinstance(key, str) and key in _modality(data, modality).obs
+
+
 def obs_column(data: Any, modality: str | None, key: Any) -> pd.Series:
     """Give a column of `obs`, or raise a `ValueError` that lists those there are."""
     obs = _modality(data, modality).obs
-    if not isinstance(key, str) or key not in obs:
+    if not has_column(data, modality, key):
         raise ValueError(f"{key!r} is not a column of obs, which has {list(obs)}.")
     return obs[key]
 

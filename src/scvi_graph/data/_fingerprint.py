@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from scvi_graph.data._fields import SAVED_COUNTS, first_cells, is_whole, matrix_of
@@ -24,6 +25,7 @@ class Fingerprint:
 
     def __init__(self, manager: CellManager, cells: Cells):
         self._cells, self._genes, self._checksums = cells, manager.rna.var_names, _checksums(manager)
+        self._names = manager.adata.obs_names
         self._proteins = [Counts(matrix).take().copy() for matrix in _matrices(manager)[1:]]
         if self._checksums[0] is not None and not is_lazy(cells.counts.matrix):
             rows = np.linspace(0, len(cells) - 1, _CELLS_INSPECTED).astype(int)
@@ -44,6 +46,11 @@ class Fingerprint:
         if is_lazy(self._cells.counts.matrix):  # It still leads to the counts, whatever was made of it since.
             return is_lazy(genes) and np.array_equal(_first_zeros(genes), _first_zeros(self._cells.counts.matrix))
         return self._checksums[0] is not None and (self._has_same_zeros(genes) or self._undo(genes) is not None)
+
+    def includes(self, names: pd.Index, cells: Cells) -> np.ndarray:
+        """Tell which of some cells are among these, by their names and their total counts."""
+        own = pd.MultiIndex.from_arrays([self._names, self._cells.counts.totals])
+        return pd.MultiIndex.from_arrays([names, cells.counts.totals]).isin(own)
 
     def raw(self, manager: CellManager) -> Cells | None:
         """Give the raw counts of cells that match, or `None` if they can no longer be worked out."""

@@ -1,7 +1,9 @@
 """scvi-tools' `AnnDataManager`, through which all cells reach a model."""
 
 from collections.abc import Mapping
-from typing import Any
+from copy import deepcopy
+from itertools import count
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,15 @@ from scvi import REGISTRY_KEYS
 from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
 
 from scvi_graph.data._counts import get_counts, read_annotations
-from scvi_graph.data._fields import CategoryField, CountsField, known_genes, known_names, numbers
+from scvi_graph.data._fields import (
+    CategoryField,
+    CountsField,
+    has_column,
+    known_genes,
+    known_names,
+    numbers,
+    obs_column,
+)
 from scvi_graph.data._gene_names import GeneNames
 from scvi_graph.data._genes import gene_columns, list_some, match_names
 from scvi_graph.data._labels import read_labels
@@ -20,6 +30,7 @@ from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, notice
 from scvi_graph.utils.limits import MAX_CELLS, MAX_GENES, check_limit
 
 Data = AnnData | MuData
+_QUERY_BATCHES = "query_batches"
 
 
 class CellManager(AnnDataManager):
@@ -44,13 +55,32 @@ class CellManager(AnnDataManager):
         if modality := where.get("protein_layer"):
             self.counts.append(CountsField(REGISTRY_KEYS.PROTEIN_EXP_KEY, arguments["protein_layer"], modality))
         #: The batch, then the other covariates.
-        self.categories = [CategoryField(REGISTRY_KEYS.BATCH_KEY, arguments["batch_key"], where.get("batch_key"))]
+        batch = arguments["batch_key"], where.get("batch_key"), setup.get(_QUERY_BATCHES)
+        self.categories = [CategoryField(REGISTRY_KEYS.BATCH_KEY, *batch)]
         for number, key in enumerate(arguments["categorical_covariate_keys"] or (), 1):
             self.categories.append(CategoryField(f"covariate_{number}", key, where.get("categorical_covariate_keys")))
         self._continuous = arguments["continuous_covariate_keys"] or [], where.get("continuous_covariate_keys")
-        method = {key: setup[key] for key in ("model_name", "setup_method_name", "setup_args")}
+        method = {
+            key: setup[key] for key in ("model_name", "setup_method_name", "setup_args", _QUERY_BATCHES) if key in setup
+        }
         super().__init__([*self.counts, *self.categories], method, AnnDataManagerValidationCheck(False, False))
         self.register_fields(data, known, **transfer_options)
+
+    @classmethod
+    def of_query(cls, data: Data, registry: dict, batch_key: str | None) -> Self:
+        """Follow a reference's setup, and add the query's batches. Without a column for those, it is one new batch."""
+        registry, arguments = deepcopy(registry), registry["setup_args"]
+        known = registry["field_registries"][REGISTRY_KEYS.BATCH_KEY]["state_registry"]["categorical_mapping"]
+        modality = (arguments.get("modalities") or {}).get("batch_key")
+        query = registry.setdefault(_QUERY_BATCHES, {"column": None, "name": None})
+        if arguments["batch_key"] is None and known[0] == "0":
+            known[0] = query["name"] = "reference"
+        if isinstance(data, Data) and isinstance(data, MuData) == bool(arguments.get("modalities")):
+            if batch_key is not None:
+                query["column"] = str(obs_column(data, modality, batch_key).name)
+            elif not any(has_column(data, modality, key) for key in (query["column"], arguments["batch_key"])):
+                query["name"] = next(name for number in count(1) if (name := f"query {number}") not in known)
+        return cls(data, registry, registry, extend_categories=True)
 
     @property
     def rna(self) -> AnnData:

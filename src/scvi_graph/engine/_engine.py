@@ -18,12 +18,10 @@ from scvi_graph.engine._checks import (
     report_clipping,
     report_empty,
 )
-from scvi_graph.engine._classifier import Classifier
-from scvi_graph.engine._label_scores import LabelScores
-from scvi_graph.engine._novelty import NoveltyDetector
 from scvi_graph.graph import GraphData, Landmarks
+from scvi_graph.mapping import Classifier, Comparison, LabelScores, Reference, training_rows
 from scvi_graph.module import MODULES, GraphModule, Sizes
-from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected, Sample
+from scvi_graph.preprocessing import N_PROTEIN_PCS, Cells, Preprocessor, Projected, Sample, log_normalise
 from scvi_graph.quality import Marks, mark_cells
 from scvi_graph.settings import (
     ClusteringSettings,
@@ -49,7 +47,7 @@ class Fitted:
     preprocessor: Preprocessor
     landmarks: Landmarks
     hierarchy: Hierarchy
-    detector: NoveltyDetector
+    reference: Reference
     classifier: Classifier | None = None
     label_scores: LabelScores | None = None
 
@@ -70,6 +68,16 @@ class Embedding:
     graph: GraphData
     latent: np.ndarray
     marks: Marks
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Some cells beside the reference: what is wrong with each, its novelty, and its batch in the comparison."""
+
+    marks: Marks
+    comparison: Comparison
+    novelty: np.ndarray
+    batches: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -174,6 +182,7 @@ class Engine:
 
         # Pretrain, arrange the groups in a hierarchy, and self-train on its subtypes.
         described = _clustering_data(sample, groups, clustered, data)
+        reference = Reference.fit(sample, groups.labels, projected.components[sample.rows], len(cells.columns), rng)
         del sample, projected
         find = partial(partition, data=described, method=settings.partition, n_clusters=self.n_clusters, seed=seed)
         plan = train.GraphTrainingPlan(module, settings.group(ClusteringSettings), find)
@@ -181,29 +190,30 @@ class Engine:
         if plan.state.clusters is None:
             raise RuntimeError("The trainer ran no step. Check the options that were passed to it.")
 
-        # Give every cell to a cluster, and learn what the training cells look like.
+        # Give every cell to a cluster.
         hierarchy = plan.state.clusters.hierarchy
         hierarchy = train.settle_head(module, embedding.latent[~graph.is_excluded], hierarchy, self.n_clusters)
-        detector = NoveltyDetector.fit(cells, graph, data.training_set, preprocessor, rng)
         settings = replace(settings, n_pcs=preprocessor.components.shape[1], n_latent=module.sizes.n_latent)
         engine = replace(
-            self, settings=settings, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, detector)
+            self, settings=settings, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, reference)
         )
         return FitResult(engine, embedding, split, plan.state, trainer)
 
-    def mark(self, cells: Cells) -> tuple[Cells, Marks]:
+    def mark(self, cells: Cells, marks: Marks | None = None) -> tuple[Cells, Marks]:
         """Find empty droplets, damaged cells and doublets, and give the cells with those excluded that are to be."""
         if self.settings.quality_control == "none":
             return cells, Marks.of_none(len(cells))
-        marks = mark_cells(cells)
+        marks = marks or mark_cells(cells)
         if self.settings.quality_control == "exclude":
             cells = replace(cells, is_excluded=marks.is_marked, is_droplet=marks.is_empty)
         return cells, marks
 
-    def embed(self, cells: Cells) -> Embedding:
-        """Mark cells of known batches, link them to each other and to the landmarks, and encode them."""
+    def embed(self, cells: Cells, marks: Marks | None = None) -> Embedding:
+        """Link cells of known batches to each other and to the landmarks, and encode them. Marks can be reused."""
         check_graph_memory(len(cells))
-        return self._embedded(*self.mark(cells), self.fitted.preprocessor.transform(cells, self.module.device))
+        (cells, marks), preprocessor, device = self.mark(cells, marks), self.fitted.preprocessor, self.module.device
+        graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), np.random.default_rng(0), device)
+        return Embedding(graph, self.encode(graph), marks.with_empty(graph.is_empty))
 
     def encode(self, graph: GraphData, pretrained: bool = False) -> np.ndarray:
         """Give the latent space of a graph's cells, as it is or as it was before self-training."""
@@ -214,23 +224,23 @@ class Engine:
         """Give each cell's cluster under a grouping of the leaves: the argmax of the cluster head."""
         return leaf_clusters[nearest(latent, self.module.head.leaf_centres())]
 
-    def adapt(self, cells: Cells, seed: int) -> tuple[QueryEngine, Embedding]:
-        """Give an engine that also knows the batches of a query, and the query's embedding. Nothing else moves."""
-        fitted, device = self.fitted, self.module.device
-        check_graph_memory(len(cells))
-        cells, marks = self.mark(cells)
-        preprocessor, projected = fitted.preprocessor.adapt(cells, np.random.default_rng(seed), device)
-        module = self._grown(replace(self.module.sizes, n_categories=cells.n_categories), seed)
+    def judge(self, cells: Cells, marks: Marks | None = None) -> Judgement:
+        """Compare cells of any batches with the reference's profiles. Marks can be reused."""
+        cells, marks = self.mark(cells, marks)
+        comparison = Comparison.of(cells, self.fitted.reference, self.fitted.preprocessor)
+        return Judgement(marks.with_empty(comparison.totals == 0), comparison, *comparison.judge(cells))
+
+    def adapt(self, cells: Cells, judgement: Judgement, seed: int) -> QueryEngine:
+        """Give an engine that also knows the batches of a query, from its cells of known kinds. Nothing else moves."""
+        fitted, (rows, profiles) = self.fitted, judgement.comparison.matched_cells()
+        expected = fitted.reference.profiles(fitted.preprocessor.genes).means, fitted.reference.centres
+        if not len(rows):  # One cell is too few to learn from, so the new batches are left as they are.
+            rows = profiles = np.zeros(1, dtype=np.int64)
+        preprocessor = fitted.preprocessor.adapt(cells.subset(rows), *(part[profiles] for part in expected))
+        module = self._grown(replace(self.module.sizes, n_categories=cells.n_categories), seed).to(self.module.device)
         settings, state = self.settings.updated(_QUERY_SETTINGS), replace(fitted, preprocessor=preprocessor)
-        engine = QueryEngine(
-            self.method,
-            settings,
-            module.to(device),
-            self.n_clusters,
-            state=state,
-            n_frozen=self.module.sizes.n_categories,
-        )
-        return engine, engine._embedded(cells, marks, projected)
+        frozen = self.module.sizes.n_categories
+        return QueryEngine(self.method, settings, module, self.n_clusters, state=state, n_frozen=frozen)
 
     def probabilities(self, latent: np.ndarray, leaf_clusters: np.ndarray) -> np.ndarray:
         """Give the cluster head's assignment Q, cells x clusters."""
@@ -244,25 +254,26 @@ class Engine:
         best = torch.cat([chunk.topk(2).values for chunk in train.log_assignments(self.module, latent, leaf_clusters)])
         return (1 - (best[:, 1] - best[:, 0]).exp()).numpy()
 
-    def novelty(self, cells: Cells, graph: GraphData) -> np.ndarray:
-        """Give how unlike the training cells each cell is."""
-        is_new = (cells.covariates >= self.n_reference_categories).any(axis=1)
-        return self.fitted.detector.score(cells, graph, self.fitted.preprocessor, is_new)
+    def label_probabilities(self, cells: Cells, judgement: Judgement) -> np.ndarray:
+        """Give cells x the reference's labels."""
+        classifier, codes = cast(Classifier, self.fitted.classifier), cells.covariates[:, 0]
+        is_new = (codes == 0) | (codes >= self.n_reference_categories[0])
+        return classifier.probabilities(cells, judgement.comparison, judgement.batches, is_new)
 
     def with_labels(self, cells: Cells, labels: np.ndarray, names: tuple[str, ...], seed: int) -> Self:
         """Give an engine that has also learnt the cells' labels, which are -1 for a cell without one."""
-        components = self.fitted.preprocessor.transform(cells).components
-        classifier = Classifier.fit(components, labels, names)
-        scores = LabelScores.cross_validate(components, labels, names, seed)
+        preprocessor, rng = self.fitted.preprocessor, np.random.default_rng(seed)
+        chosen = cells.subset(rows := training_rows(labels, rng))
+        counts = chosen.take(None, np.arange(len(cells.columns)))
+        logged = log_normalise(counts, preprocessor.totals(chosen), preprocessor.scaler.depth)
+        sizes = np.bincount(labels[labels >= 0], minlength=len(names))
+        scores = LabelScores.cross_validate(logged, labels[rows], sizes, rng)
+        classifier = Classifier.fit(logged, labels[rows], names)
         return replace(self, state=replace(self.fitted, classifier=classifier, label_scores=scores))
 
     def with_hierarchy(self, hierarchy: Hierarchy) -> Self:
         """Give an engine whose levels lie elsewhere in the same tree."""
         return replace(self, state=replace(self.fitted, hierarchy=hierarchy))
-
-    def _embedded(self, cells: Cells, marks: Marks, projected: Projected) -> Embedding:
-        graph = self._link(cells, self.fitted.preprocessor, projected, np.random.default_rng(0), self.module.device)
-        return Embedding(graph, self.encode(graph), marks.with_empty(graph.is_empty))
 
     def _link(
         self,
@@ -382,9 +393,11 @@ def _clustering_data(
         proteins = sample.proteins[positions]
         proteins = scale_rows(proteins, _PROTEIN_DEPTH * totals / np.maximum(proteins.sum(axis=1), 1))
         counts = sparse.hstack([genes, proteins], format="csr")
-    labels = (consecutive(part[positions]) for part in (sample.batches, groups.labels, groups.kinds))
+    batches, found, kinds = (consecutive(part[positions]) for part in (sample.batches, groups.labels, groups.kinds))
     points = data.graph.points[sample.rows[positions]]
-    return ClusteringData(counts, genes.shape[1], totals, sample.depth, points, *labels)
+    return ClusteringData(
+        counts, genes.shape[1], totals, sample.depth, points, batches, found, kinds, sample.continuous[positions]
+    )
 
 
 def _train(

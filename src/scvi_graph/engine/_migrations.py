@@ -41,7 +41,7 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
         else {},
     }
     if state is not None:
-        state["detector"] = state.pop("typicality")
+        state["reference"] = _reference(state.pop("typicality")["profiles"], state, len(design["gene_names"]))
         kept = ("n_genes", "gene_selection", "gene_scaling", "batch_correction", "n_pcs", "gene_weighting", "whitening")
         kept_for_graph = ("n_graph_pcs", "metric", "encoder_input")
         state["preprocessor"]["settings"] = {name: settings[name] for name in kept + kept_for_graph}
@@ -65,6 +65,21 @@ def _from_format_1(attributes: dict[str, Any], weights: dict[str, Any]) -> None:
         is_corrected = [place < len(categories["corrected"]) for place in range(len(names))]
         known = {"original_key": column, "categorical_mapping": names, "is_corrected": is_corrected}
         fields[key] = {"data_registry": {}, "state_registry": known, "summary_stats": {f"n_{key}": len(names)}}
+
+
+def _reference(means: torch.Tensor, state: dict[str, Any], n_genes: int) -> dict[str, Any]:
+    """Make profiles of format 1's, which had only the modelled genes' means. The rest is estimated from those."""
+    preprocessor, scaler = state["preprocessor"], state["preprocessor"]["scaler"]
+    deviations, genes = scaler["deviations"][0], preprocessor["genes"]
+    scaled = (means - scaler["means"][0]) * torch.where(deviations > 1e-3, deviations ** -scaler["power"], 0)
+    centres = torch.nn.functional.normalize(scaled @ preprocessor["components"].float())
+    if preprocessor["proteins"] is not None:
+        unknown = torch.full((len(means), preprocessor["proteins"]["components"].shape[1]), torch.nan)
+        centres = torch.hstack([unknown, centres])
+    size = max(float(state["hierarchy"]["sizes"].sum()) / len(means), 10)
+    stored = {"means": means, "variances": -torch.expm1(-means), "sizes": torch.full((len(means),), min(size, 200.0))}
+    is_known = torch.isin(torch.arange(n_genes), genes)
+    return {"stored": stored, "expressed": genes, "is_known": is_known, "centres": centres}
 
 
 def _add_levels(hierarchy: dict[str, Any]) -> None:

@@ -16,7 +16,6 @@ from scvi.model.base import BaseModelClass
 
 from scvi_graph import tl
 from scvi_graph.data import (
-    UNASSIGNED,
     CellManager,
     Data,
     Fingerprint,
@@ -27,7 +26,7 @@ from scvi_graph.data import (
     known_names,
     reindex_genes,
 )
-from scvi_graph.engine import Embedding, Engine, QueryEngine, Readout, decode, from_saved, to_saved
+from scvi_graph.engine import Embedding, Engine, Judgement, QueryEngine, Readout, decode, from_saved, to_saved
 from scvi_graph.model import _arguments, _card, _files, _tables
 from scvi_graph.model._arguments import Indices
 from scvi_graph.model._names import ClusterNames, Clusters, Level
@@ -62,6 +61,7 @@ class GraphModel(BaseModelClass):
     # Of the model's own cells, once they are first needed.
     _fingerprint: Fingerprint | None = None
     _embedding: Embedding | None = None
+    _judgement: Judgement | None = None
 
     def __init_subclass__(cls) -> None:
         _files.MODEL_CLASSES.setdefault(cls.__name__, cls)
@@ -311,6 +311,7 @@ class GraphModel(BaseModelClass):
         if result.state.clusters is not None:
             self._names = ClusterNames()
         self._engine, self._embedding, self.trainer = result.engine, result.embedding, result.trainer
+        self._judgement = None
         self.train_indices_, self.validation_indices_, self.test_indices_ = result.split
         self.history_, first_epoch = _tables.history(self.history_ or {}, result.state.history)
         self.snapshots |= {first_epoch + epoch: latent for epoch, latent in result.state.snapshots.items()}
@@ -393,14 +394,18 @@ class GraphModel(BaseModelClass):
         indices
             Rows to take from the result for all of `adata`.
         """
-        classifier, summary = self._engine.fitted.classifier, self.cell_summary(adata)
+        classifier = self._engine.fitted.classifier
+        if not self._is_own(adata):
+            mapped = self.load_query_data(self._data(adata), self, self.device.type, self.device.index or "auto")
+            return mapped.predict_labels(soft=soft, indices=indices)
+        cells = self._raw_cells(None, "Labelling")
+        judgement = self._judge(None, cells)
         if classifier is None:
-            table = self.predict(adata, soft=True)
+            clusters = self._clusters("type")
+            found = self._engine.probabilities(self._embed(None).latent, clusters.of_leaves), clusters.names
         else:
-            components = self._engine.fitted.preprocessor.transform(self._raw_cells(adata, "Labelling")).components
-            table = pd.DataFrame(classifier.probabilities(components), summary.index, classifier.names)
-        is_unassigned = (summary["is_novel"] | summary["is_empty"]).to_numpy()
-        table = table.mul(~is_unassigned, axis=0).assign(**{UNASSIGNED: is_unassigned.astype(np.float32)})
+            found = self._engine.label_probabilities(cells, judgement), classifier.names
+        table = _tables.with_unassigned(*found, judgement).set_axis(self.adata.obs_names)
         table = table.iloc[_arguments.rows(indices, len(table))]
         codes = table.to_numpy().argmax(axis=1)
         return table if soft else pd.Series(pd.Categorical.from_codes(codes, table.columns), table.index, name="label")
@@ -420,8 +425,8 @@ class GraphModel(BaseModelClass):
         """Give each cell's `cluster`, with how far to trust it.
 
         - `confidence`, 0 to 1: how much nearer the cell is to its cluster than to the next.
-        - `novelty`: how unlike the training cells it is; about 1 for a typical cell.
-        - `is_novel`: it stands out from the training cells and from its batch. The cell still gets the nearest label.
+        - `novelty`: how far its genes lie from the best match among the training cells, beyond what its batch explains.
+        - `is_novel`: its novelty exceeds 1. The cell still gets the nearest cluster.
         - `is_empty`: it holds only ambient RNA, or no counts in the model's genes, and its label means nothing.
         - `is_low_quality`: it has far fewer counts than cells of its kind in its batch, or far more mitochondrial ones.
         - `is_doublet`: it looks like two cells of different kinds. `doublet_score`, 0 to 1, ranks all cells.
@@ -437,7 +442,9 @@ class GraphModel(BaseModelClass):
         level
             `"class"`, `"type"` or `"subtype"`, from coarse to fine.
         """
-        table = _tables.cell_summary(self._engine, self._clusters(level), self._embed(adata), self._cells(adata))
+        embedding, cells = self._embed(adata), self._cells(adata)
+        judgement = None if cells is None else self._judge(adata, cells, embedding)
+        table = _tables.cell_summary(self._engine, self._clusters(level), embedding, judgement)
         return table.set_axis(self._data(adata).obs_names).iloc[_arguments.rows(indices, len(table))]
 
     def cluster_summary(self, level: Level = "type") -> pd.DataFrame:
@@ -722,6 +729,7 @@ class GraphModel(BaseModelClass):
         reference_model: str | Path | GraphModel,
         accelerator: str = "auto",
         device: int | str = "auto",
+        batch_key: str | None = None,
     ) -> Self:
         """Give a copy of a model that also knows the batches of new cells, and holds those cells.
 
@@ -731,20 +739,24 @@ class GraphModel(BaseModelClass):
         Parameters
         ----------
         adata
-            Raw counts, with the reference's layer and covariate columns. Genes are matched by name. A batch with
-            the name of a reference batch is taken to be that batch.
+            Raw counts, with the reference's layer and covariates. Genes are matched by name.
         reference_model
             A trained model, or the folder that it was saved in.
         accelerator, device
             Where the model runs.
+        batch_key
+            Column of `obs` with the query's batches; by default that of the reference. Without one, the query is one
+            new batch. A batch with the name of a reference batch is taken to be that batch.
         """
         model = cls._reference(reference_model, accelerator, device)
-        manager = CellManager(adata, model.registry_, model.registry_, extend_categories=True)
-        cells = manager.read(model._engine.fitted.preprocessor.genes)
-        manager.report_small_categories()
-        model._engine, embedding = model._engine.adapt(cells, _seed())
+        manager = CellManager.of_query(adata, model.registry_, batch_key)
+        with limiting_threads():
+            cells = manager.read(model._engine.fitted.preprocessor.genes)
+            manager.report_small_categories()
+            judgement = model._engine.judge(cells)
+            model._engine = model._engine.adapt(cells, judgement, _seed())
         model._own(manager, Fingerprint(manager, cells))
-        model._embedding, model.history_ = embedding, None
+        model._judgement, model.history_ = judgement, None
         return model
 
     @classmethod
@@ -935,7 +947,7 @@ class GraphModel(BaseModelClass):
         self._adata, self._adata_manager, self._fingerprint = manager.adata, manager, fingerprint
         self.registry_, self.summary_stats = manager.registry, manager.summary_stats
         self.train_indices_ = self.validation_indices_ = self.test_indices_ = None  # type: ignore[assignment]
-        self._embedding, self.snapshots = None, {}
+        self._embedding, self._judgement, self.snapshots = None, None, {}
 
     def _recognise_own(self) -> Fingerprint:
         """Give the fingerprint of the model's own cells, after reading them anew if they are no longer the same."""
@@ -946,7 +958,14 @@ class GraphModel(BaseModelClass):
     def _cells(self, adata: Data | None) -> Cells | None:
         """Give raw counts and covariates, or `None` for own cells whose counts were changed beyond recovery."""
         manager = self._manager(adata)
-        return self._recognise_own().raw(manager) if self._is_own(adata) else manager.read(self._engine.modelled_genes)
+        if self._is_own(adata):
+            return self._recognise_own().raw(manager)
+        cells = manager.read(self._engine.modelled_genes)
+        if manager.batches is None and cells.covariates[:, 0].any():
+            # No column tells a query from its reference, whose cells must not move.
+            is_query = self.adata is not None and self._recognise_own().includes(manager.adata.obs_names, cells)
+            cells.covariates[:, 0] *= is_query
+        return cells
 
     def _raw_cells(self, adata: Data | None, job: str) -> Cells:
         if (cells := self._cells(adata)) is None:
@@ -959,8 +978,18 @@ class GraphModel(BaseModelClass):
         if not self._is_own(adata):
             return self._engine.embed(self._raw_cells(adata, "The embedding"))
         self._recognise_own()
-        self._embedding = self._embedding or self._engine.embed(self._raw_cells(None, "The embedding"))
+        if self._embedding is None:
+            marks = self._judgement.marks if self._judgement else None
+            self._embedding = self._engine.embed(self._raw_cells(None, "The embedding"), marks)
         return self._embedding
+
+    def _judge(self, adata: Data | None, cells: Cells, embedding: Embedding | None = None) -> Judgement:
+        """Compare cells with the reference. The model keeps the result for its own."""
+        if not self._is_own(adata):
+            return self._engine.judge(cells, embedding.marks if embedding else None)
+        marks = self._embedding.marks if self._embedding else None
+        self._judgement = self._judgement or self._engine.judge(cells, marks)
+        return self._judgement
 
     def _clusters(self, level: str) -> Clusters:
         return self._names.clusters(self._engine.fitted.hierarchy, level)

@@ -8,29 +8,37 @@ import pandas as pd
 from anndata import AnnData
 
 from scvi_graph.clustering import SUBTYPE, batch_makeup, follows_depth, nearest_clusters, stability
-from scvi_graph.data import Data, list_some
-from scvi_graph.engine import Embedding, Engine, cluster_attribution, weight_spread
+from scvi_graph.data import UNASSIGNED, Data, list_some
+from scvi_graph.engine import Embedding, Engine, Judgement, cluster_attribution, weight_spread
 from scvi_graph.model._names import Clusters
-from scvi_graph.preprocessing import Cells, linking_groups
+from scvi_graph.preprocessing import linking_groups
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, notice
 
 
-def cell_summary(engine: Engine, clusters: Clusters, embedding: Embedding, cells: Cells | None) -> pd.DataFrame:
+def cell_summary(engine: Engine, clusters: Clusters, embedding: Embedding, judgement: Judgement | None) -> pd.DataFrame:
     """Give each cell's cluster, with how far to trust it."""
-    graph, latent, marks = embedding.graph, embedding.latent, embedding.marks
-    if cells is None:
+    latent, marks = embedding.latent, embedding.marks
+    if judgement is None:
         notice("The counts were overwritten after training, so `novelty` is NaN. Keep a copy of them in a layer.")
-    novelty = np.full(len(latent), np.nan, dtype=np.float32) if cells is None else engine.novelty(cells, graph)
-    batches = np.where(marks.is_empty, -1, graph.covariates[: len(latent), 0])  # Droplets set no standard for cells.
+    novelty = np.full(len(latent), np.nan, dtype=np.float32) if judgement is None else judgement.novelty
     columns = {
         "cluster": pd.Categorical.from_codes(engine.assign(latent, clusters.of_leaves), clusters.names),
         "confidence": engine.confidence(latent, clusters.of_leaves) * ~marks.is_empty,
         "novelty": novelty,
-        "is_novel": engine.fitted.detector.flags(novelty, batches) & ~marks.is_empty,
+        "is_novel": (novelty > 1) & ~marks.is_empty,
         **marks.flags,
         "doublet_score": marks.doublet_score,
     }
     return pd.DataFrame(columns)
+
+
+def with_unassigned(probabilities: np.ndarray, names: Any, judgement: Judgement) -> pd.DataFrame:
+    """Add the probability of being of no known type. It is over a half for a novel cell, and 0 for any other."""
+    novelty = np.where(judgement.marks.is_empty, np.inf, judgement.novelty)
+    known = np.where(novelty > 1, 1 / (1 + np.square(novelty)), 1).astype(np.float32)
+    table = pd.DataFrame(probabilities * known[:, None], columns=list(names), copy=False)
+    table[UNASSIGNED] = 1 - known + table.pop(UNASSIGNED) if UNASSIGNED in table else 1 - known  # A cluster's name.
+    return table
 
 
 def label_summary(engine: Engine) -> pd.DataFrame:

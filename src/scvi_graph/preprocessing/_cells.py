@@ -1,6 +1,7 @@
 """The cells that a model is given, in the model's own order of genes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +44,12 @@ class Cells:
         """About how many values those rows store."""
         totals = self.counts.totals
         return round(self.counts.n_entries * totals[self.usable].sum(dtype=float) / max(totals.sum(dtype=float), 1))
+
+    def subset(self, rows: np.ndarray) -> Self:
+        """Give some of the cells, in memory and without marks."""
+        counts, proteins = Counts(self.counts.take(rows)), None if self.proteins is None else self.proteins[rows]
+        cut = replace(self, counts=counts, proteins=proteins, is_excluded=np.False_, is_droplet=np.False_)
+        return replace(cut, covariates=self.covariates[rows], continuous=self.continuous[rows])
 
     def select(self, chunk: sparse.csr_array, genes: np.ndarray) -> sparse.csr_array:
         """Give the model's `genes` from some rows of `counts`. Missing genes are zero."""

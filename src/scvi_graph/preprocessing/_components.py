@@ -27,10 +27,15 @@ class GeneVariances:
 
     @classmethod
     def of(cls, logged: sparse.csr_array, groups: np.ndarray) -> Self:
-        """Measure both, and take from the second what the noise of the groups' means explains."""
+        """Measure both from cells x genes."""
         sizes = np.bincount(groups).astype(np.float32)
         means, squares = (sums / sizes[:, None] for sums in group_moments(logged, groups))
-        weights, variances = np.sqrt(sizes) / np.sqrt(sizes).sum(), np.maximum(squares - means**2, 0)
+        return cls.of_moments(means, np.maximum(squares - means**2, 0), sizes)
+
+    @classmethod
+    def of_moments(cls, means: np.ndarray, variances: np.ndarray, sizes: np.ndarray) -> Self:
+        """Measure both from groups x genes, and take from the second what the noise of the means explains."""
+        weights = np.sqrt(sizes) / np.sqrt(sizes).sum()
         within = (weights + sizes / sizes.sum()) / 2 @ variances
         between = weights @ np.square(means - weights @ means) - within * (weights / sizes).sum()
         return cls(within, np.maximum(between, 0))

@@ -5,8 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from scvi_graph.preprocessing._effects import BatchEffects
-from scvi_graph.preprocessing._shifts import query_shifts
+from scvi_graph.preprocessing._effects import BatchEffects, shift_and_slope
 from scvi_graph.utils.arrays import (
     FEWEST_CELLS_AVERAGED,
     consecutive,
@@ -18,12 +17,9 @@ from scvi_graph.utils.arrays import (
 )
 from scvi_graph.utils.kmeans import nearest
 
-# Of the soft assignment, per unit of cosine. Starting soft lets a query that lies far off find its groups.
-_FIRST_SHARPNESS, _SHARPNESS = 8.0, 20.0
-_RIDGE = 1.0
-# A query with few of the cells that a group should have from it probably lacks that type, and is moved less.
-_RIDGE_PER_MISSING_CELL = 0.7
-_N_ROUNDS = 10
+_SHARPNESS = 20.0  # of the soft assignment, per unit of cosine
+_RIDGE = 5.0  # cells
+_UNSCALED = 0.05  # squared lengths of unit vectors
 _N_PASSES = 3
 _CELLS_PER_BATCH, _N_REFITS = 300, 2
 
@@ -68,18 +64,22 @@ class Correction:
             fitted = cls._of_groups(points, batches, n_batches, np.append(consecutive(groups), guessed))
         return fitted
 
-    def extended(self, points: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
-        """Estimate the batches that are not known yet. Nothing else moves."""
+    def extended(self, points: np.ndarray, targets: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
+        """Learn the batches that are not known yet from cells whose places are known. Nothing else moves.
+
+        A column of `targets` that is NaN is left as it is, and so is a batch with too few such cells.
+        """
         n_known = len(self.offsets)
-        shifts = query_shifts(points, batches, n_batches, self.centres)
-        grown = self._blank(self.centres, self.shares, np.vstack([self.shifts, shifts[n_known:]]))
+        grown = self._blank(self.centres, self.shares, np.pad(self.shifts, [(0, n_batches - n_known), (0, 0)]))
         for name in ("offsets", "mean_offsets", "log_priors"):
             getattr(grown, name)[:n_known] = getattr(self, name)
         for batch, rows in group_rows(batches):
             if batch >= n_known and len(rows) >= FEWEST_CELLS_AVERAGED:
-                grown.offsets[batch], grown.mean_offsets[batch] = self._followed(
-                    unit_rows(points[rows] - shifts[batch])
-                )
+                grown.shifts[batch] = shift_and_slope(points[rows], targets[rows], _UNSCALED)[0]
+                cells = unit_rows(points[rows] - grown.shifts[batch])
+                membership = self._membership(unit_rows(np.nan_to_num(targets[rows])))
+                left = membership.T @ np.nan_to_num(cells - targets[rows])
+                grown.offsets[batch] = left / (membership.sum(axis=0) + _RIDGE)[:, None]
         return grown
 
     def transform(self, points: np.ndarray, batches: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ class Correction:
             cells = unit_rows(points[rows] - self.shifts[batch])
             moved = unit_rows(cells - self.mean_offsets[batch])
             for _ in range(_N_PASSES):
-                membership = self._membership(moved, _SHARPNESS, self.log_priors[batch])
+                membership = self._membership(moved, self.log_priors[batch])
                 moved = unit_rows(cells - membership @ self.offsets[batch])
             corrected[rows] = moved
         return corrected
@@ -116,18 +116,7 @@ class Correction:
         shapes = (n_batches, n_clusters, n_dimensions), (n_batches, n_dimensions), (n_batches, n_clusters)
         return cls(centres, shares, shifts, *(np.zeros(shape, dtype=np.float32) for shape in shapes))
 
-    def _followed(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Give a new batch's offsets and their mean, by assigning its cells to the groups and moving them in turn."""
-        moved = cells
-        for progress in np.minimum(np.linspace(0, 2, _N_ROUNDS), 1).tolist():
-            membership = self._membership(moved, _FIRST_SHARPNESS + progress * (_SHARPNESS - _FIRST_SHARPNESS))
-            observed = membership.sum(axis=0)
-            ridge = _RIDGE + _RIDGE_PER_MISSING_CELL * np.maximum(len(cells) * self.shares - observed, 0)
-            offsets = (membership.T @ cells - observed[:, None] * self.centres) / (observed + ridge)[:, None]
-            moved = unit_rows(cells - membership @ offsets.astype(np.float32))
-        return offsets, observed @ offsets / len(cells)
-
-    def _membership(self, points: np.ndarray, sharpness: float, log_priors: np.ndarray | float = 0) -> np.ndarray:
-        weights = np.exp(sharpness * (points @ unit_rows(self.centres).T) + log_priors)
+    def _membership(self, points: np.ndarray, log_priors: np.ndarray | float = 0) -> np.ndarray:
+        weights = np.exp(_SHARPNESS * (points @ unit_rows(self.centres).T) + log_priors)
         weights /= weights.sum(axis=1, keepdims=True)
         return weights

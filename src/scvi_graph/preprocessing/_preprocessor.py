@@ -15,13 +15,12 @@ from scvi_graph.preprocessing._genes import rank_genes
 from scvi_graph.preprocessing._pca import project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._sample import Sample
-from scvi_graph.preprocessing._scaling import Scaled, Scaler
+from scvi_graph.preprocessing._scaling import Scaled, Scaler, log_normalise
 from scvi_graph.settings import PreprocessingSettings
-from scvi_graph.utils.arrays import sample_of, unit_rows
+from scvi_graph.utils.arrays import unit_rows
 from scvi_graph.utils.lazy import is_lazy
 from scvi_graph.utils.parallel import map_pieces, slices
 
-_FITTING_SAMPLE = 50_000
 FEWEST_PCS, _MOST_PCS, _PCS_PER_GROUP = 30, 128, 0.6
 _CORRECTION_CHUNK = 20_000
 _CPU = torch.device("cpu")
@@ -136,25 +135,17 @@ class Preprocessor:
         """About how many of the modelled genes a cell has counts of."""
         return _expected_entries(self.gene_shares[self.genes], self.scaler.depth)
 
-    def adapt(self, cells: Cells, rng: np.random.Generator, device: torch.device = _CPU) -> tuple[Self, Projected]:
-        """Learn the batches of `cells` that are not known yet, and give what `transform` gives from then on."""
-        adapted = self
-        if self.settings.batch_correction == "zscore" and cells.n_categories[0] > len(self.scaler.means):
-            totals = self._totals(cells)
-            rows = sample_of(np.flatnonzero((totals > 0) & ~cells.is_excluded), _FITTING_SAMPLE, rng)
-            counts, batches = cells.take(rows, self.genes), cells.covariates[rows, 0]
-            adapted = replace(self, scaler=self.scaler.extended(counts, totals[rows], batches, cells.n_categories[0]))
-        projected = adapted._project(cells, device)
-        if self.settings.batch_correction != "clusters":
-            return adapted, projected
-
-        rows = sample_of(np.flatnonzero(~(projected.is_empty | cells.is_excluded)), _FITTING_SAMPLE, rng)
-        corrections = []
-        for position, (codes, n_codes) in enumerate(zip(cells.covariates.T, cells.n_categories, strict=True)):
-            points = unit_rows(projected.components[rows])
-            corrections.append(self.corrections[position].extended(points, codes[rows], n_codes))
+    def adapt(self, cells: Cells, profiles: np.ndarray, centres: np.ndarray) -> Self:
+        """Learn new batches from cells of known kinds, given each kind's modelled genes and corrected components."""
+        if self.settings.batch_correction == "zscore":
+            logged = log_normalise(cells.take(None, self.genes), self.totals(cells), self.scaler.depth)
+            changes = logged.toarray() - profiles
+            return replace(self, scaler=self.scaler.shifted(changes, cells.covariates[:, 0], cells.n_categories[0]))
+        projected, corrections = self._project(cells, _CPU), []
+        for known, codes, n_codes in zip(self.corrections, cells.covariates.T, cells.n_categories, strict=False):
+            corrections.append(known.extended(unit_rows(projected.components), centres, codes, n_codes))
             _correct(projected, corrections[-1], codes)
-        return replace(adapted, corrections=tuple(corrections)), projected
+        return replace(self, corrections=tuple(corrections))
 
     def transform(self, cells: Cells, device: torch.device = _CPU) -> Projected:
         """Give each cell's corrected components, which do not depend on the other cells."""
@@ -171,7 +162,8 @@ class Preprocessor:
         groups = _scaling_groups(cells.covariates[rows], self.settings)
         return self.scaler.transform(counts, totals, groups, cells.continuous[rows], cells.columns[self.genes] >= 0)
 
-    def _totals(self, cells: Cells) -> np.ndarray:
+    def totals(self, cells: Cells) -> np.ndarray:
+        """Give each cell's depth over all genes of the reference, made up for missing ones."""
         present, totals = cells.columns >= 0, cells.counts.totals
         weights = np.zeros(cells.counts.shape[1], dtype=np.float32)
         weights[cells.columns[present]] = self.depth_weights[present]
@@ -180,7 +172,7 @@ class Preprocessor:
         return totals if present.all() else totals / np.float32(self.gene_shares[present].sum())
 
     def _project(self, cells: Cells, device: torch.device) -> Projected:
-        totals = self._totals(cells)
+        totals = self.totals(cells)
         device = _CPU if is_lazy(cells.counts.matrix) else device  # A cluster's workers may have no GPU.
 
         def components_of(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -66,6 +66,14 @@ class Scaler:
         means[: len(self.means)], deviations[: len(self.means)] = self.means, self.deviations
         return replace(self, means=means, deviations=deviations)
 
+    def shifted(self, changes: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
+        """Add the groups that are not known yet, each at the mean of all cells plus that of its cells' `changes`."""
+        is_learnt = np.bincount(groups, minlength=n_groups) >= FEWEST_CELLS_AVERAGED
+        means = self.means[0] + group_means(changes, groups, n_groups) * is_learnt[:, None]
+        deviations = np.tile(self.deviations[0], (n_groups, 1))
+        means[: len(self.means)], deviations[: len(self.means)] = self.means, self.deviations
+        return replace(self, means=means, deviations=deviations)
+
     def transform(
         self,
         counts: sparse.csr_array,

@@ -111,15 +111,15 @@ class TrainingSettings:
     #: Standard deviation of the noise on the encoder's input.
     input_noise: float = 0.0
     #: Steps of pretraining.
-    pretrain_steps: int = 400
+    pretrain_steps: int = 150
     #: Steps of self-training.
-    finetune_steps: int = 60
+    finetune_steps: int = 50
     #: Both numbers of steps grow with the root of the number of cells or of groups, up to this many times.
     max_step_growth: float = 4.0
     #: Learning rate of pretraining.
-    lr: float = 5e-3
+    lr: float = 1e-2
     #: Learning rate of self-training.
-    finetune_lr: float = 1e-3
+    finetune_lr: float = 3e-3
     #: Whether the learning rate rises and falls within each phase.
     lr_schedule: Literal["cycle", "constant"] = "cycle"
     #: The gradient's norm is clipped at this; 0 for no clipping.
