@@ -62,7 +62,7 @@ def balanced_rows(groups: np.ndarray, power: float, rng: np.random.Generator) ->
 def fit_components(
     scaled: np.ndarray,
     cell_weights: np.ndarray,
-    batches: np.ndarray,
+    nuisances: list[np.ndarray],
     groups: np.ndarray,
     explained: np.ndarray,
     settings: PreprocessingSettings,
@@ -71,18 +71,21 @@ def fit_components(
 ) -> np.ndarray:
     """Give genes x components, with weights for the genes and the whitening folded in. `scaled` is overwritten.
 
-    Genes weigh more by the share of their variance that the groups have `explained`.
+    Genes weigh more by the share of their variance that the groups have `explained`, and less where they follow any
+    of the `nuisances`, which label the cells as batches do.
     """
     groups, gene_weights = consecutive(groups), (explained + _LEAST_EXPLAINED) ** settings.gene_weighting
     scaled *= gene_weights
-    damping = None
-    if settings.batch_correction == "clusters" and np.ptp(batches):
-        damping = BatchEffects.fit(scaled, batches, groups).remove(scaled, rng)
+    dampings = [
+        BatchEffects.fit(scaled, labels, groups).remove(scaled, rng)
+        for labels in nuisances
+        if settings.batch_correction == "clusters" and np.ptp(labels)
+    ]
     roots = np.sqrt(cell_weights)[:, None]
     scaled *= roots
     components = principal_components(scaled, n_components, _N_ITERATIONS, rng)[1]
     points = unit_rows(scaled @ components)
     residuals = points - group_means(points, groups, groups.max() + 1)[groups]
-    if damping is not None:
+    for damping in reversed(dampings):
         components = damping.before(components)
     return gene_weights[:, None] * components @ whitening(residuals, settings.whitening)

@@ -17,11 +17,12 @@ from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._sample import Sample
 from scvi_graph.preprocessing._scaling import Scaled, Scaler, log_normalise
 from scvi_graph.settings import PreprocessingSettings
-from scvi_graph.utils.arrays import unit_rows
+from scvi_graph.utils.arrays import consecutive, unit_rows
 from scvi_graph.utils.lazy import is_lazy
 from scvi_graph.utils.parallel import map_pieces, slices
 
 FEWEST_PCS, _MOST_PCS, _PCS_PER_GROUP = 30, 128, 0.6
+_RANGE_BOUNDS = 0.2, 0.4, 0.6, 0.8
 _CORRECTION_CHUNK = 20_000
 _CPU = torch.device("cpu")
 
@@ -99,9 +100,10 @@ class Preprocessor:
             values -= scaled.continuous @ scaler.slopes
         n_pcs = settings.n_pcs or int(np.clip(_PCS_PER_GROUP * (groups.max() + 1), FEWEST_PCS, _MOST_PCS))
         explained = (variances.between / variances.total)[chosen]
-        components = fit_components(
-            values, weights, sample.batches[rows], groups[rows], explained, settings, n_pcs, rng
-        )
+        # A slope leaves what is curved, or differs between types. Cut into ranges, a covariate shows that as well.
+        ranges = [np.digitize(column, np.quantile(column, _RANGE_BOUNDS)) for column in sample.continuous[rows].T]
+        nuisances = [sample.batches[rows], *map(consecutive, ranges)]
+        components = fit_components(values, weights, nuisances, groups[rows], explained, settings, n_pcs, rng)
 
         proteins = None
         if sample.proteins is not None:
