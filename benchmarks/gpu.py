@@ -32,7 +32,7 @@ def _describe_gpu() -> str:
 
 
 def _test() -> int:
-    return subprocess.call([sys.executable, "-m", "pytest", "-m", "slow or not slow", _TESTS])
+    return subprocess.call([sys.executable, "-m", "pytest", "-n", "0", "-m", "slow or not slow", _TESTS])
 
 
 def _benchmark(options: Sequence[str]) -> int:

@@ -1,11 +1,13 @@
 import os
 from pathlib import Path
 
+# A worker on each core, and so one thread for each. Workers inherit this before they load any library.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # On a busy machine, threads that spin hold up the ones that work.
 matplotlib.use("Agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)

@@ -43,6 +43,6 @@ jobs:
           python-version-file: .python-version
       - run: python -m pip install --editable ".[test]"
       - run: scvi-graph demo
-      - run: python -m pytest -n 2 --dist loadfile
+      - run: python -m pytest
         env:
           OMP_NUM_THREADS: 1

@@ -342,4 +342,5 @@ def test_any_counts_give_finite_results_or_a_clear_error(
             raise
     else:
         assert_finite(model)
-        assert model.cluster_summary()["n_cells"].sum() == n_cells
+        is_marked = model.cell_summary()[["is_empty", "is_low_quality", "is_doublet"]].any(axis=1)
+        assert model.cluster_summary()["n_cells"].sum() == n_cells - is_marked.sum()

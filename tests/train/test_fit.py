@@ -235,7 +235,7 @@ def test_a_checkpoint_serves_only_its_own_fit_and_runs_no_code(new_model, tmp_pa
         train(new_model(), callbacks=[at_epoch(1, press_ctrl_c)], checkpoint_dir=tmp_path, checkpoint_interval=0)
     (path,) = tmp_path.iterdir()
     torch.save(MakesFolder(), path)
-    assert train(new_model(lr=0.01), checkpoint_dir=tmp_path).is_trained
+    assert train(new_model(lr=0.02), checkpoint_dir=tmp_path).is_trained
     with pytest.raises(ValueError, match="could run code"):
         train(new_model(), checkpoint_dir=tmp_path)
     assert list(tmp_path.iterdir()) == [path]
