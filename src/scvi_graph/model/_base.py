@@ -42,6 +42,10 @@ if TYPE_CHECKING:
     from scvi_graph.model._hub import GraphHubModel
 
 
+# A larger query is embedded when that is first needed, since its labels alone take a fraction of the time.
+_EMBEDDED_AT_ONCE = 200_000
+
+
 def _refusal(reason: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError(reason)
@@ -757,6 +761,8 @@ class GraphModel(BaseModelClass):
             model._engine = model._engine.adapt(cells, judgement, _seed())
         model._own(manager, Fingerprint(manager, cells))
         model._judgement, model.history_ = judgement, None
+        if len(cells) <= _EMBEDDED_AT_ONCE:
+            model._embedding = model._engine.embed(cells, judgement.marks)
         return model
 
     @classmethod

@@ -10,7 +10,8 @@ from scvi_graph.preprocessing._cells import Cells
 from scvi_graph.preprocessing._scaling import log_normalise
 from scvi_graph.utils.arrays import consecutive, sample_of, scale_rows
 
-_MOST_CELLS, _FEWEST_CELLS = 50_000, 15_000
+_MOST_CELLS, _USUAL_CELLS, _FEWEST_CELLS = 50_000, 30_000, 15_000
+_SHARE = 0.15  # Larger sets are gathered to find rarer types.
 _MOST_ENTRIES = 45_000_000  # non-zero counts
 _LARGEST_DEPTH = 10_000.0  # Beyond, the logarithm magnifies the gap between one read and none.
 # A gene such as haemoglobin or insulin would make every other gene of its cells look weak.
@@ -41,7 +42,8 @@ class Sample:
     def draw(cls, cells: Cells, genes: np.ndarray | None, rng: np.random.Generator) -> Self:
         """Read as many cells as a budget of memory allows."""
         n_affordable = _MOST_ENTRIES * len(cells.usable) // max(cells.n_usable_entries, 1)
-        rows = sample_of(cells.usable, np.clip(n_affordable, _FEWEST_CELLS, _MOST_CELLS), rng)
+        n_wanted = int(np.clip(_SHARE * len(cells.usable), _USUAL_CELLS, _MOST_CELLS))
+        rows = sample_of(cells.usable, np.clip(n_affordable, _FEWEST_CELLS, n_wanted), rng)
         everything = np.arange(len(cells.columns))
         counts = cells.take(None if len(rows) == len(cells) else rows, everything)
         proteins = None if cells.proteins is None else cells.proteins[rows]

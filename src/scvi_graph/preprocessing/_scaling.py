@@ -97,7 +97,8 @@ class Scaler:
 def log_normalise(counts: sparse.csr_array, totals: np.ndarray, depth: float) -> sparse.csr_array:
     """Give log(1 + counts), with each cell first scaled to `depth`."""
     scaled = scale_rows(counts, depth / np.where(totals > 0, totals, 1))
-    np.log1p(scaled.data, out=scaled.data)
+    scaled.data += 1
+    np.log(scaled.data, out=scaled.data)  # Several times faster than `log1p`, which most processors cannot vectorise.
     return scaled
 
 

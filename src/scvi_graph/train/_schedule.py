@@ -7,7 +7,7 @@ from typing import Self
 from scvi_graph.settings import TrainingSettings
 
 _MAX_EPOCH_STEPS = 50
-_CELLS_AT_BASE_STEPS, _GROUPS_AT_BASE_STEPS = 15_000, 80
+_CELLS_AT_BASE_STEPS, _GROUPS_AT_BASE_STEPS = 150_000, 120
 _WARM_UP = 0.15  # of a phase
 
 
