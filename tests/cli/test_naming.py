@@ -75,6 +75,7 @@ def test_names_that_cannot_be_applied_change_nothing(results, capsys, text, miss
     assert not list(results.glob("incomplete-*"))
 
 
+@pytest.mark.slow
 def test_a_named_model_proposes_its_names_to_a_new_run(results, original, tmp_path):
     assert name(results, "0,A\n1,B\n2,C\n") == 0
     options = f"--reference {results} --n-clusters 3 --max-epochs 20 --out {tmp_path}/new"

@@ -10,13 +10,12 @@ from sklearn.metrics import adjusted_rand_score
 from scvi_graph import datasets
 from scvi_graph.engine import Engine, from_saved, to_saved
 from scvi_graph.preprocessing import Cells, Counts
-from scvi_graph.settings import Settings
+from scvi_graph.settings import choose_settings
 from scvi_graph.train import Devices, TrainingOptions
 
 ADATA = datasets.simulate(300, 100, 3, n_batches=2, batch_effect=0.3, marker_fraction=0.2)
 IS_QUERY = (ADATA.obs["batch"] == "batch_1").to_numpy()
 OPTIONS = TrainingOptions(Devices.resolve("cpu", 1, 1, "auto"), {"callbacks": [], "enable_progress_bar": False})
-SETTINGS = Settings(pretrain_steps=40, finetune_steps=6)
 
 
 def cells_of(rows, batch):
@@ -31,9 +30,10 @@ def types(engine, embedding):
 REFERENCE, QUERY = cells_of(~IS_QUERY, 1), cells_of(IS_QUERY, 2)
 
 
-@pytest.fixture(scope="module")
-def untrained():
-    return Engine.create("SCMGCA", SETTINGS, (100, 0, (2,)), 3, None, seed=0)
+@pytest.fixture(scope="module", params=["SCMGCA", "ZIGACL"])
+def untrained(request):
+    settings = choose_settings(request.param, "default", {"pretrain_steps": 40, "finetune_steps": 6}, True)
+    return Engine.create(request.param, settings, (100, 0, (2,)), 3, None, seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_an_adapted_engine_labels_a_query_and_keeps_the_reference(result):
 
 
 def test_a_first_fit_sizes_the_networks_anew_and_the_sizes_are_saved(untrained):
-    fitted = replace(untrained, settings=replace(SETTINGS, n_latent=5)).fit(REFERENCE, OPTIONS, seed=0)
-    loaded = from_saved(*to_saved(replace(fitted.engine, settings=SETTINGS)))
+    fitted = replace(untrained, settings=replace(untrained.settings, n_latent=5)).fit(REFERENCE, OPTIONS, seed=0)
+    loaded = from_saved(*to_saved(replace(fitted.engine, settings=untrained.settings)))
     assert fitted.embedding.latent.shape == (150, 5)
     assert_array_equal(loaded.embed(REFERENCE).latent, fitted.embedding.latent)

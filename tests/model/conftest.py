@@ -7,9 +7,14 @@ import torch
 from mudata import MuData
 
 from scvi_graph import SCMGCA, ZIGACL, datasets
+from scvi_graph.quality._doublets import find_doublets
+
+_DOUBLETS = {}
 
 
-@pytest.fixture(scope="session", params=[SCMGCA, ZIGACL], ids=lambda model_class: model_class.__name__)
+@pytest.fixture(
+    scope="session", params=[SCMGCA, pytest.param(ZIGACL, marks=pytest.mark.slow)], ids=lambda model: model.__name__
+)
 def model_class(request):
     return request.param
 
@@ -17,6 +22,21 @@ def model_class(request):
 @pytest.fixture(autouse=True)
 def _no_seed(monkeypatch):
     monkeypatch.setattr(scvi.settings, "_seed", None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _doublets_found_once():
+    """Hundreds of tests pass the same cells, and the search for their doublets would take a third of the time."""
+
+    def remembered(*arrays):
+        key = tuple((array.shape, array.tobytes()) for array in arrays)
+        if key not in _DOUBLETS:
+            _DOUBLETS[key] = find_doublets(*arrays)
+        return _DOUBLETS[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("scvi_graph.quality._marks.find_doublets", remembered)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -84,6 +84,7 @@ def test_a_raw_query_is_marked_and_a_single_cell_is_not(raw):
 
 
 @pytest.mark.parametrize(("setting", "is_marking"), [("mark", True), ("none", False)])
+@pytest.mark.slow
 def test_every_cell_can_be_trained_on(setting, is_marking):
     model = train(raw_matrix(0, "first")[:440].copy(), quality_control=setting)
     assert len(model.train_indices) == 440

@@ -68,6 +68,7 @@ def test_a_lazy_query_and_an_open_store_are_labelled(in_memory, folder):
         assert in_memory.predict(opened).tolist() == in_memory.predict().tolist()
 
 
+@pytest.mark.slow
 def test_a_sample_of_a_lazy_anndata_trains_a_model_that_labels_its_parts(in_memory, folder):
     atlas = anndata.experimental.read_lazy(folder / "cells.zarr")
     model = fit(atlas[::2].copy())

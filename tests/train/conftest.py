@@ -5,7 +5,9 @@ import torch
 from scvi_graph import SCMGCA, ZIGACL, datasets
 
 
-@pytest.fixture(scope="session", params=[SCMGCA, ZIGACL], ids=lambda model_class: model_class.__name__)
+@pytest.fixture(
+    scope="session", params=[SCMGCA, pytest.param(ZIGACL, marks=pytest.mark.slow)], ids=lambda model: model.__name__
+)
 def model_class(request):
     return request.param
 

@@ -74,8 +74,7 @@ def _reference(means: torch.Tensor, state: dict[str, Any], n_genes: int) -> dict
     scaled = (means - scaler["means"][0]) * torch.where(deviations > 1e-3, deviations ** -scaler["power"], 0)
     centres = torch.nn.functional.normalize(scaled @ preprocessor["components"].float())
     if preprocessor["proteins"] is not None:
-        unknown = torch.full((len(means), preprocessor["proteins"]["components"].shape[1]), torch.nan)
-        centres = torch.hstack([unknown, centres])
+        centres = torch.nn.functional.pad(centres, (preprocessor["proteins"]["components"].shape[1], 0))
     size = max(float(state["hierarchy"]["sizes"].sum()) / len(means), 10)
     stored = {"means": means, "variances": -torch.expm1(-means), "sizes": torch.full((len(means),), min(size, 200.0))}
     is_known = torch.isin(torch.arange(n_genes), genes)

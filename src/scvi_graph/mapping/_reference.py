@@ -44,7 +44,7 @@ class Reference:
     expressed: np.ndarray
     #: For each of all genes, whether the profiles tell of it. One that is known and not expressed is silent.
     is_known: np.ndarray
-    #: Profiles x corrected components. A column of NaN is not known.
+    #: Profiles x corrected components.
     centres: np.ndarray
 
     @classmethod

@@ -65,9 +65,9 @@ class Correction:
         return fitted
 
     def extended(self, points: np.ndarray, targets: np.ndarray, batches: np.ndarray, n_batches: int) -> Self:
-        """Learn the batches that are not known yet from cells whose places are known. Nothing else moves.
+        """Learn the batches that are not known yet from cells whose places are roughly known. Nothing else moves.
 
-        A column of `targets` that is NaN is left as it is, and so is a batch with too few such cells.
+        As in a fit, cells are compared with their groups' centres. A batch with too few cells is left as it is.
         """
         n_known = len(self.offsets)
         grown = self._blank(self.centres, self.shares, np.pad(self.shifts, [(0, n_batches - n_known), (0, 0)]))
@@ -75,10 +75,10 @@ class Correction:
             getattr(grown, name)[:n_known] = getattr(self, name)
         for batch, rows in group_rows(batches):
             if batch >= n_known and len(rows) >= FEWEST_CELLS_AVERAGED:
-                grown.shifts[batch] = shift_and_slope(points[rows], targets[rows], _UNSCALED)[0]
-                cells = unit_rows(points[rows] - grown.shifts[batch])
-                membership = self._membership(unit_rows(np.nan_to_num(targets[rows])))
-                left = membership.T @ np.nan_to_num(cells - targets[rows])
+                membership = self._membership(unit_rows(targets[rows]))
+                centres = membership @ self.centres
+                grown.shifts[batch] = shift_and_slope(points[rows], centres, _UNSCALED)[0]
+                left = membership.T @ (unit_rows(points[rows] - grown.shifts[batch]) - centres)
                 grown.offsets[batch] = left / (membership.sum(axis=0) + _RIDGE)[:, None]
         return grown
 

@@ -103,11 +103,11 @@ def fit_slopes(values: np.ndarray, covariates: np.ndarray, groups: np.ndarray) -
 def shift_and_slope(values: np.ndarray, targets: np.ndarray, least_variance: float) -> tuple[np.ndarray, float]:
     """Fit values = shift + slope * targets, as a strong batch also flattens the differences between kinds of cell.
 
-    Targets that vary less than `least_variance` leave the slope near 1. A column of NaN gets no shift.
+    Targets that vary less than `least_variance` leave the slope near 1.
     """
-    varying, prior = np.nan_to_num(targets - targets.mean(axis=0)), least_variance * len(values) + 1e-12
+    varying, prior = targets - targets.mean(axis=0), least_variance * len(values) + 1e-12
     slope = float(np.clip((np.vdot(varying, values) + prior) / (np.vdot(varying, varying) + prior), 0, 1))
-    return np.nan_to_num(values.mean(axis=0) - slope * targets.mean(axis=0)), slope
+    return values.mean(axis=0) - slope * targets.mean(axis=0), slope
 
 
 def _shrunk(effects: np.ndarray, noise: np.ndarray) -> np.ndarray:
