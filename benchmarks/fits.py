@@ -127,4 +127,4 @@ def _standard(run: Run, case: Case, k: str) -> Fit:
 
 
 def _codes(labels: pd.Series) -> np.ndarray:
-    return labels.cat.codes.to_numpy()
+    return labels.cat.codes.to_numpy(int)

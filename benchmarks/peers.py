@@ -114,7 +114,7 @@ def leiden_at(embedding: np.ndarray, seed: int) -> Callable[[float], np.ndarray]
 
     def at(resolution: float) -> np.ndarray:
         sc.tl.leiden(cells, resolution=resolution, flavor="igraph", n_iterations=2, random_state=seed)
-        return cells.obs["leiden"].cat.codes.to_numpy()
+        return cells.obs["leiden"].cat.codes.to_numpy(int)
 
     return at
 
