@@ -186,7 +186,7 @@ STUDIES = {
         sets=["pbmc3k_seurat"],
         methods=MODELS,
         on_request=(),
-        conditions=("cellbench_celseq2_dropseq", "panc8_small"),
+        conditions=("cellbench_celseq2_dropseq",),
     ),
     "withheld": Study(
         title="Types withheld from the reference",

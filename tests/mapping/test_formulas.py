@@ -50,7 +50,7 @@ def test_nothing_is_put_down_to_the_batch_of_foreign_groups():
     assert not found.shift.any()
     own, known = in_logs(groups, PSEUDOCOUNT), in_logs(profiles, PSEUDOCOUNT)
     squares = (own.values[:, None] - known.values) ** 2 / (0.15 + 2 * own.noise[:, None] + 2 * known.noise)
-    assert_allclose(found.surprises, np.maximum(squares - 4, 0).sum(axis=2).min(axis=1), rtol=1e-4)
+    assert_allclose(found.surprises, np.clip(squares - 4, 0, 5).sum(axis=2).min(axis=1), rtol=1e-4)
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)

@@ -1,6 +1,7 @@
 """Queries as users bring them: of another protocol, sorted, tiny or foreign, and with no columns."""
 
 import anndata
+import mudata
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -53,6 +54,21 @@ def test_cells_of_another_protocol_get_their_label_or_none(reference, sizes):
     query = draw(sizes, 1, PROTOCOL)
     labels = reference.predict_labels(anndata.AnnData(query.X))
     assert labels.astype(str).groupby(query.obs["truth"]).apply(lambda own: np.mean(own == own.name)).min() > 0.97
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The data have")
+def test_a_blood_reference_names_another_protocol_and_no_other_tissue(shared):
+    blood = anndata.read_h5ad(shared / "data" / "pbmc3k_seurat.h5ad")
+    SCMGCA.setup_anndata(blood, labels_key="cell_type")
+    model = SCMGCA(blood)
+    model.train(accelerator="cpu", enable_progress_bar=False)
+    lines = anndata.read_h5ad(shared / "data" / "cellbench_celseq2_dropseq.h5ad")
+    assert np.mean(model.predict_labels(lines) == "unassigned") > 0.95
+    teaseq = mudata.read_h5mu(shared / "data" / "teaseq_pbmc.h5mu")
+    truth, labels = teaseq["rna"].obs["cell_type"], model.predict_labels(teaseq["rna"].copy())
+    assert labels[truth.str.contains("Mono", case=False)].str.contains("Mono|DC").mean() > 0.9
+    assert np.mean(labels == "unassigned") < 0.02
 
 
 def test_novel_cells_are_the_unassigned_ones(reference):

@@ -72,12 +72,12 @@ class Embedding:
 
 @dataclass(frozen=True)
 class Judgement:
-    """Some cells beside the reference: what is wrong with each, its novelty, and its batch in the comparison."""
+    """Some cells beside the reference: what is wrong with each, its novelty, and its group in the comparison."""
 
     marks: Marks
     comparison: Comparison
     novelty: np.ndarray
-    batches: np.ndarray
+    groups: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -258,7 +258,7 @@ class Engine:
         """Give cells x the reference's labels."""
         classifier, codes = cast(Classifier, self.fitted.classifier), cells.covariates[:, 0]
         is_new = (codes == 0) | (codes >= self.n_reference_categories[0])
-        return classifier.probabilities(cells, judgement.comparison, judgement.batches, is_new)
+        return classifier.probabilities(cells, judgement.comparison, judgement.groups, is_new)
 
     def with_labels(self, cells: Cells, labels: np.ndarray, names: tuple[str, ...], seed: int) -> Self:
         """Give an engine that has also learnt the cells' labels, which are -1 for a cell without one."""

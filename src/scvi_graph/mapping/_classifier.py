@@ -18,7 +18,9 @@ _N_GENES = 2000
 _MOST_CELLS = 24_000
 _SCALING, _WEIGHTING, _LEAST_EXPLAINED = 0.8, 0.25, 0.002
 _PENALTY, _N_ITERATIONS = 0.015, 60
+_NEVER = -1000.0  # a logit
 _SOFTENING = 0.9  # A fit is surer of its own cells than it should be of another donor's.
+_OWN_RESPONSE = 2  # Only in a very strong batch is a group's own lean put down to it as well.
 _UNSCALED = 0.1  # of the variance among all profiles
 _HALF_CORRECTED = 0.4  # the strength of a batch at which half of its lean toward some labels is put down to it
 
@@ -46,7 +48,7 @@ class Classifier:
         values = logged[:, genes].toarray()
         means, values = values.mean(axis=0), unit_rows(values * scales)
         present = np.unique(labels)
-        weights, intercepts = np.zeros((len(genes), len(names)), "f"), np.full(len(names), -np.inf, "f")
+        weights, intercepts = np.zeros((len(genes), len(names)), "f"), np.full(len(names), _NEVER, "f")
         intercepts[present] = 0
         if len(present) > 1:
             centre = values.mean(axis=0)
@@ -66,23 +68,21 @@ class Classifier:
         products = sparse_product(logged, self.scales[:, None] * self.weights) + filled @ self.weights
         return products / np.maximum(lengths, 1e-12)[:, None] + self.intercepts
 
-    def probabilities(
-        self, cells: Cells, comparison: Comparison, batches: np.ndarray, is_new: np.ndarray
-    ) -> np.ndarray:
-        """Give cells x labels. Cells that are `is_new` lose the lean of their batch, as `comparison` numbers them."""
+    def probabilities(self, cells: Cells, comparison: Comparison, groups: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+        """Give cells x labels. Cells that are `is_new` lose the lean that their batch gives their group."""
         (leans, slopes), totals, depth = self._leans(comparison), comparison.totals, comparison.depth
         is_missing = cells.columns[self.genes] < 0
 
         def of_chunk(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray]:
             logits = self.logits(log_normalise(cells.select(chunk, self.genes), totals[rows], depth), is_missing)
-            logits = np.where(is_new[rows, None], (logits - leans[batches[rows]]) / slopes[batches[rows], None], logits)
+            logits = np.where(is_new[rows, None], (logits - leans[groups[rows]]) / slopes[groups[rows], None], logits)
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             return (odds / odds.sum(axis=1, keepdims=True),)
 
         return cells.counts.collect(of_chunk, "Labelling cells")[0]
 
     def _leans(self, comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
-        """Give how each batch shifts and flattens the logits of its matched groups, beside their profiles'.
+        """Give how the batch shifts and flattens each group's logits, from the matched groups and their profiles.
 
         Between donors that is mostly a true difference within the types, and between protocols it is not.
         """
@@ -96,15 +96,16 @@ class Classifier:
                 means * self.scales @ self.weights / np.sqrt((means**2 + variances) @ self.scales**2 + 1e-12)[:, None]
             )
 
-        own, known = mean_logits(comparison.groups), mean_logits(comparison.profiles)
-        leans = np.zeros((max(len(comparison.matches), 1), len(self.names)), dtype=np.float32)
+        own, known = (mean_logits(side) + self.intercepts for side in (comparison.groups, comparison.profiles))
+        leans = np.zeros((max(len(own), 1), len(self.names)), dtype=np.float32)
         slopes = np.ones(len(leans), dtype=np.float32)
-        for (batch, groups), matches in zip(group_rows(comparison.batches), comparison.matches, strict=True):
+        for (_, groups), matches in zip(group_rows(comparison.batches), comparison.matches, strict=True):
             if matches.is_matched.any():
-                pairs = own[groups[matches.is_matched]], known[matches.profiles[matches.is_matched]]
-                lean, slope = shift_and_slope(*pairs, _UNSCALED * known.var(axis=0).sum())
-                share = matches.strength / (matches.strength + _HALF_CORRECTED)
-                leans[batch], slopes[batch] = share * lean, 1 - share * (1 - slope)
+                matched, expected = groups[matches.is_matched], known[matches.profiles[matches.is_matched]]
+                lean, slope = shift_and_slope(own[matched], expected, _UNSCALED * known.var(axis=0).sum())
+                share = matches.strength**2 / (matches.strength**2 + _HALF_CORRECTED**2)
+                leans[groups], slopes[groups] = share * lean, 1 - share * (1 - slope)
+                leans[matched] += share**_OWN_RESPONSE * (own[matched] - lean - slope * expected)
         return leans, slopes
 
 

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from scvi_graph.clustering import pseudocount, root_communities
 from scvi_graph.mapping._lone_cells import Expectation
-from scvi_graph.mapping._matching import Matches, in_logs, marker_agreement, match_batch
+from scvi_graph.mapping._matching import FAINT_MARKERS, Matches, in_logs, marker_agreement, match_batch
 from scvi_graph.mapping._reference import Moments, Reference
 from scvi_graph.preprocessing import Cells, GeneVariances, Preprocessor, Sample, log_normalise, sparse_product
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, group_rows, sample_of, unit_rows
@@ -23,11 +23,10 @@ _RESOLUTION = 3.0
 _SAME_GROUPS = 0.5  # cosine of two batches' cells by group
 _N_SORTING_GENES = 1000
 _N_USUAL_CELLS = 1000
-# The surprises at which novelty is 1. Groups of known types seldom reach 10, and a foreign tissue's several hundred.
-_NOVEL_GROUP, _NOVEL_CELL = 20.0, 40.0
+# The surprises at which novelty is 1. Groups of known types seldom reach 10, and foreign ones exceed 100.
+_NOVEL_GROUP, _NOVEL_CELL = 16.0, 40.0
 _BEYOND_USUAL = 6.0  # times the surprise of a batch's usual cell, which is high in protocols without UMIs
 _STEEPNESS = 3  # One cell is noisy, so short of its bar it should not outrank a group.
-_FAINT_MARKERS = 0.3  # the agreement of one cell with a profile below which no batch would explain it
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class Comparison:
         return self.rows[is_matched], self.by_group("profiles")[self.labels[is_matched]]
 
     def judge(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """Give every cell's novelty, which exceeds 1 if the reference has nothing like it, and its batch."""
+        """Give every cell's novelty, which exceeds 1 if the reference has nothing like it, and its group."""
         scales, genes, expectation = self.depth / np.maximum(self.totals, 1e-6), self.genes, self._expectation()
         if not self.matches:
             return self._judge_few(cells, expectation, scales), np.zeros(len(cells), dtype=np.int64)
@@ -96,10 +95,10 @@ class Comparison:
             # A cell whose group is novel needs no search for a better profile.
             searched = np.where(novelties[groups] > 1, np.inf, own_bars / 2)
             alone = expectation.surprises(counts, scales[rows], profiles[groups], batches[groups], searched)
-            return np.maximum(novelties[groups], (alone / own_bars) ** _STEEPNESS).astype(np.float32), batches[groups]
+            return np.maximum(novelties[groups], (alone / own_bars) ** _STEEPNESS).astype(np.float32), groups
 
-        novelty, cell_batches = cells.counts.collect(together, "Comparing cells")
-        return novelty, cell_batches
+        novelty, groups = cells.counts.collect(together, "Comparing cells")
+        return novelty, groups
 
     def _judge_few(self, cells: Cells, expectation: Expectation, scales: np.ndarray) -> np.ndarray:
         """Judge cells that are too few to learn their batch from. One with a profile's markers is given the benefit."""
@@ -108,7 +107,7 @@ class Comparison:
         surprises = expectation.surprises(counts, scales[rows], first, first, np.zeros(len(rows)))
         values = np.log(counts.toarray() * scales[rows, None] + expectation.pseudocount)
         agreements = marker_agreement(values, expectation.values).max(axis=1)
-        novelty[rows] = np.minimum(surprises / _NOVEL_CELL, _FAINT_MARKERS / np.maximum(agreements, 1e-3))
+        novelty[rows] = np.minimum(surprises / _NOVEL_CELL, FAINT_MARKERS / np.maximum(agreements, 1e-3))
         return novelty
 
     def _expectation(self) -> Expectation:

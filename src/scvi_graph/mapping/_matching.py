@@ -12,12 +12,15 @@ from scvi_graph.utils.kmeans import nearest
 from scvi_graph.utils.sparse_rows import compiled
 
 _N_LINKING_GENES, _N_MARKERS, _SAME_MARKERS = 2500, 480, 0.55  # The last is a cosine.
+#: The agreement below which no batch would explain a difference.
+FAINT_MARKERS = 0.3
 _N_ROUNDS = 3
 _RESPONSE = 0.25  # A type's own response to a batch, relative to the common one, both squared.
 _SEEN = 0.6
 _UNSCALED = 0.1  # of the variance among all profiles
 #: Between two samples of one type, and the squared standard deviations beyond which a gene is a surprise.
 LEAST_VARIANCE, SURPRISE = 0.15, 4.0
+_MOST_PER_GENE = 5.0  # Donors differ sharply in a few genes, and types in many.
 _STILL_MATCHED = 20.0
 
 
@@ -89,6 +92,8 @@ def _sure_pairs(own: Profiles, known: Profiles) -> tuple[np.ndarray, np.ndarray]
     """Pair the groups that form a parallelogram with two profiles, and those that have a profile's markers."""
     agreement = marker_agreement(own.values, known.values)
     pairs = parallel_pairs(own, known, *map(np.arange, agreement.shape))
+    # Two protocols of a foreign tissue can form a parallelogram by chance.
+    pairs = pairs if agreement.max() > FAINT_MARKERS else []
     pairs += [pair for pair in enumerate(agreement.argmax(axis=1)) if agreement[pair] > _SAME_MARKERS]
     ours, theirs = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
     return ours, theirs
@@ -123,5 +128,6 @@ def _fill_surprises(
             total = 0.0
             for gene in range(values.shape[1]):
                 change = values[group, gene] - expected[profile, gene]
-                total += max(change * change / (variances[group, gene] + noise[profile, gene]) - SURPRISE, 0)
+                excess = change * change / (variances[group, gene] + noise[profile, gene]) - SURPRISE
+                total += min(max(excess, 0), _MOST_PER_GENE)
             table[group, profile] = total
