@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 # A worker on each core, and so one thread for each. Workers inherit this before they load any library.
@@ -8,6 +9,7 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job would ignore Ctrl-C.
 matplotlib.use("Agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
