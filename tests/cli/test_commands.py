@@ -88,11 +88,11 @@ def test_map_gives_new_cells_the_clusters_of_their_types(trained, samples, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--batch-key", "input")])
-def test_map_says_if_a_reference_of_one_input_cannot_correct(options, samples, tmp_path, capsys):
+def test_a_reference_of_one_input_takes_a_query_as_a_new_batch(options, samples, tmp_path):
     folder = samples[0]
     command("run", folder / "NA.h5ad", "--layer", "counts", "--max-epochs", 2, *options, out=tmp_path / "run")
-    command("map", tmp_path / "run", folder / "new.csv.gz", out=tmp_path / "map")
-    assert ("not corrected toward" in capsys.readouterr().out) == (not options)
+    mapped = command("map", tmp_path / "run", folder / "new.csv.gz", out=tmp_path / "map")
+    assert mapped.obs["is_novel"].mean() < 0.05
 
 
 @pytest.mark.slow

@@ -16,12 +16,13 @@ sys.addaudithook(refuse_network)
 """
 #: What each notebook's text promises of its example.
 PROMISES = {
-    "1_clustering": "{'B', 'T', 'Monocyte', 'Dendritic'} <= set(adata.obs['annotation'])",
-    "2_batches": "scores.loc['mixing', 'corrected'] > 0.9 > scores.loc['mixing', 'uncorrected']",
-    "3_mapping": "query.obs.groupby('cell_type', observed=True)['novelty'].median().idxmax() == 'type_4'",
-    "4_pathways": "'Cytotoxicity' in set(pathways.query('fdr < 0.05')['term'])",
-    "5_proteins": "joint.n_clusters > rna_only.n_clusters",
-    "6_conditions": "sizes['is_changed'].sum() == 1 and pathways.nlargest(1, 'score')['term'].item() == 'Response'",
+    "1_cell_types": "{'B', 'T', 'Monocyte', 'Dendritic'} <= set(kept.obs['annotation'])",
+    "2_samples": "scores.loc['mixing', 'corrected'] > 0.9 > scores.loc['mixing', 'uncorrected']",
+    "3_subtypes": "adata.obs['class'].nunique() <= adata.obs['type'].nunique() < adata.obs['cluster'].nunique()",
+    "5_reference": "((query.obs['label'] == 'unassigned') == (query.obs['cell_type'] == 'B')).mean() > 0.9",
+    "6_pathways": "'Cytotoxicity' in set(pathways.query('fdr < 0.05')['term'])",
+    "7_proteins": "joint.n_clusters > rna_only.n_clusters",
+    "4_conditions": "sizes['is_changed'].sum() == 1 and pathways.nlargest(1, 'score')['term'].item() == 'Response'",
 }
 
 pytestmark = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -22,6 +22,7 @@ _MAX_MAPPED_CELLS = 20_000
 _N_INTERPOLATED = 5
 _N_DIFFUSION_COMPONENTS = 10
 _MIN_CELLS = _N_DIFFUSION_COMPONENTS + 2
+_STRAY = 0.005
 
 
 @with_shared_parameters
@@ -144,7 +145,7 @@ def trends(
         The groups on each branch, such as `{"erythroid": ["0", "2"], "myeloid": ["0", "1"]}`. By default all
         cells form one lineage, `"all"`.
     n_points
-        Number of evenly spaced times in each lineage.
+        Number of evenly spaced times in each lineage. They leave out its earliest and latest 0.5% of cells.
     bandwidth
         Standard deviation of the weights, as a share of the lineage's span of time.
 
@@ -167,7 +168,9 @@ def trends(
         cells = np.flatnonzero(np.isfinite(times) & inside)
         if len(np.unique(times[cells])) < 2:
             raise ValueError(f"The lineage {lineage!r} has fewer than two distinct times. Add groups to it.")
-        grid = np.linspace(times[cells].min(), times[cells].max(), n_points)
+        # One stray cell would otherwise be the whole end of the curve.
+        span = np.quantile(times[cells], _STRAY, method="lower"), np.quantile(times[cells], 1 - _STRAY, method="higher")
+        grid = np.linspace(*(span if span[0] < span[1] else (times[cells].min(), times[cells].max())), n_points)
         means, errors = _smooth(expression[cells], times[cells], grid, bandwidth * np.ptp(grid))
         index = pd.MultiIndex.from_product([names, grid], names=["gene", "pseudotime"])
         tables[lineage] = index.to_frame(index=False).assign(expression=means.ravel(), standard_error=errors.ravel())

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from dataclasses import dataclass
 from typing import Self
 
@@ -63,7 +64,7 @@ class _JobStep(SLURMEnvironment):
 
     def __init__(self) -> None:
         # With requeueing, Lightning would ignore SIGTERM and write a checkpoint of its own.
-        self.auto_requeue, self.requeue_signal = False, None
+        self.auto_requeue, self.requeue_signal = False, signal.SIGUSR1
 
     @property
     def main_address(self) -> str:
