@@ -44,5 +44,3 @@ jobs:
       - run: python -m pip install --editable ".[test]"
       - run: scvi-graph demo
       - run: python -m pytest
-        env:
-          OMP_NUM_THREADS: 1

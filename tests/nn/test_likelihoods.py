@@ -8,7 +8,7 @@ from scipy import special, stats
 from scvi.distributions import ZeroInflatedNegativeBinomial
 
 from scvi_graph.nn import CovariateOffsets, MultinomialDecoder, ZINBDecoder
-from scvi_graph.nn._likelihoods import multinomial_nll, zinb_nll
+from scvi_graph.nn._likelihoods import log_gamma, multinomial_nll, zinb_nll
 
 
 def problem(n_cells, n_genes, density, seed):
@@ -45,6 +45,13 @@ def test_the_multinomial_loss_is_scipys_without_its_coefficient(entries, problem
     assert_allclose(loss.item(), (coefficients - likelihoods).sum() / counts.size, atol=1e-9)
     loss.backward()
     assert_allclose(given_logits.grad, (totals[:, None] * shares - counts) / counts.size, atol=1e-9)
+
+
+def test_log_gamma_and_its_slope_equal_scipys():
+    values = np.geomspace(1e-4, 1e7, 500)
+    found, slopes = log_gamma(torch.tensor(values))
+    assert_allclose(found, special.gammaln(values), rtol=1e-13, atol=1e-8)
+    assert_allclose(slopes, special.digamma(values), rtol=1e-13, atol=1e-8)
 
 
 @given(problems)

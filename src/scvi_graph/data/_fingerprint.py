@@ -1,6 +1,5 @@
 """Recognise a model's own cells after they were changed in place, as scanpy does, without a copy of their counts."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from xxhash import xxh3_64_intdigest as digest
 
 from scvi_graph.data._fields import SAVED_COUNTS, first_cells, is_whole, matrix_of
 from scvi_graph.data._manager import CellManager
@@ -117,8 +117,8 @@ def _checksums(manager: CellManager) -> list[list[int] | None]:
     found: list[list[int] | None] = []
     for matrix in _matrices(manager):
         if is_lazy(matrix):
-            found.append([zlib.crc32(matrix.name.encode())])
+            found.append([digest(matrix.name.encode())])
             continue
         parts = (matrix.data, matrix.indices, matrix.indptr) if sparse.issparse(matrix) else (matrix,)
-        found.append([zlib.crc32(part.ravel("K")) for part in parts] if isinstance(parts[0], np.ndarray) else None)
+        found.append([digest(part.ravel("K")) for part in parts] if isinstance(parts[0], np.ndarray) else None)
     return found

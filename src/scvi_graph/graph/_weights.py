@@ -6,7 +6,7 @@ from scipy import sparse
 from scvi_graph.utils.arrays import entry_rows, scale_rows, with_values
 from scvi_graph.utils.parallel import map_pieces, slices
 
-_CHUNK_ROWS = 4000
+_CHUNK_ROWS, _MOST_CHUNKS = 4000, 150
 NEGLIGIBLE_WALK = 1e-4
 
 
@@ -29,27 +29,29 @@ def ppmi(neighbors: sparse.csr_array, n_steps: int, continuation: float, max_deg
     n_nodes = neighbors.shape[0]
     home = sparse.eye_array(n_nodes, dtype=np.float32, format="csr")
 
-    def surf(start: np.ndarray | sparse.csr_array) -> np.ndarray | sparse.csr_array:
-        """Give `start @ U`. U is a polynomial in K, and Horner's rule needs the fewest sparse sums."""
-        visits = continuation**n_steps * start
-        for power in range(n_steps - 1, -1, -1):
-            weight = continuation**power * ((power > 0) + (1 - continuation) * (n_steps - power))
-            visits = visits @ neighbors + weight * start
-        return visits
-
-    column_sums = surf(np.ones(n_nodes))
+    # U is a polynomial in K, with these coefficients from the highest power down, and Horner's rule evaluates it.
+    powers = np.arange(n_steps, -1, -1)
+    weights = continuation**powers * ((powers > 0) + (1 - continuation) * (n_steps - powers))
+    weights = np.maximum(weights, 1e-12).astype(np.float32)  # SciPy would drop zeros, and the diagonal with them.
+    column_sums = np.zeros(n_nodes)
+    for weight in weights:
+        column_sums = column_sums @ neighbors + weight
     column_factors = (column_sums.sum() / column_sums).astype(np.float32)
 
     def block(rows: slice) -> sparse.csr_array:
-        visits = sparse.csr_array(surf(home[rows]))
+        visits = weights[0] * home[rows]
+        for weight in weights[1:]:
+            visits = visits @ neighbors
+            visits.data[visits.indices == entry_rows(visits) + rows.start] += weight
         ratios = scale_rows(visits, 1 / visits.sum(axis=1))
         information = with_values(ratios, np.log(ratios.data * column_factors[ratios.indices]))
         kept = strongest(information, max_degree)
         # A cell that is informative of no other still needs one edge.
-        kept = sparse.csr_array(kept + scale_rows(home[rows], np.diff(kept.indptr) == 0))
+        if (is_alone := np.diff(kept.indptr) == 0).any():
+            kept = sparse.csr_array(kept + scale_rows(home[rows], is_alone))
         return scale_rows(kept, 1 / np.maximum.reduceat(kept.data, kept.indptr[:-1]))
 
-    return sparse.vstack(list(map_pieces(block, slices(n_nodes, _CHUNK_ROWS), "Weighing edges")), format="csr")
+    return sparse.vstack(list(map_pieces(block, _blocks(n_nodes), "Weighing edges")), format="csr")
 
 
 def strongest(matrix: sparse.csr_array, n_kept: int) -> sparse.csr_array:
@@ -93,8 +95,13 @@ def proximity(adjacency: sparse.csr_array, order: int) -> sparse.csr_array:
             total += walks[edges]
         return total / order
 
-    pieces = slices(adjacency.shape[0], _CHUNK_ROWS)
+    pieces = _blocks(adjacency.shape[0])
     return with_values(adjacency, np.concatenate(list(map_pieces(block, pieces, "Weighing edges"))))
+
+
+def _blocks(n_nodes: int) -> list[slice]:
+    """SciPy clears room for all nodes at each product, so blocks of one size would take quadratic time."""
+    return slices(n_nodes, max(_CHUNK_ROWS, n_nodes // _MOST_CHUNKS))
 
 
 def scale_edges(adjacency: sparse.csr_array, scaling: str) -> sparse.csr_array:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from scvi_graph.preprocessing._counts import Counts
+from scvi_graph.utils.sparse_rows import sparse_block
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Cells:
         columns = self.columns[genes]
         if np.array_equal(columns, np.arange(chunk.shape[1])):
             return chunk
-        return _placed(chunk[:, columns[columns >= 0]], columns)
+        return _placed(sparse_block(chunk, None, columns[columns >= 0]), columns)
 
     def take(self, rows: np.ndarray | None, genes: np.ndarray) -> sparse.csr_array:
         """Read some cells' counts of the model's `genes`."""

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from scvi_graph.utils.lazy import in_row_blocks, is_lazy, map_blocks, rows_of_blocks
 from scvi_graph.utils.parallel import map_pieces, slices
+from scvi_graph.utils.sparse_rows import sparse_block
 
 _CHUNK_ENTRIES = 16_000_000  # cells x genes in a chunk: 64 MB if it is dense
 
@@ -96,26 +97,18 @@ class Counts:
         """Give some rows and genes, by position, in memory. The result may share memory with the matrix."""
         if genes is not None and np.array_equal(genes, np.arange(self.shape[1])):
             genes = None
-        if sparse.issparse(self.matrix) and rows is None and genes is None:
-            return _as_csr(self.matrix)
-        if sparse.issparse(self.matrix) and rows is not None:
-
-            def gather(piece: slice) -> sparse.csr_array:
-                chunk = _as_csr(self.matrix[rows[piece]])
-                return chunk if genes is None else chunk[:, genes]
-
-            pieces = slices(len(rows), self._chunk_rows) or [slice(0)]
-            return sparse.vstack(list(map_pieces(gather, pieces, "Reading counts")), format="csr")
+        if sparse.issparse(self.matrix) and genes is None:
+            return _as_csr(self.matrix if rows is None else self.matrix[rows])
         wanted, order = (None, None) if rows is None else np.unique(np.arange(self.shape[0])[rows], return_inverse=True)
 
         def cut(piece: slice, chunk: sparse.csr_array) -> sparse.csr_array:
-            if wanted is not None:
-                first, last = np.searchsorted(wanted, [piece.start, piece.stop])
-                chunk = chunk[wanted[first:last] - piece.start]
-            return chunk if genes is None else chunk[:, genes]
+            if wanted is None:
+                return sparse_block(chunk, None, genes)
+            first, last = np.searchsorted(wanted, [piece.start, piece.stop])
+            return sparse_block(chunk, wanted[first:last] - piece.start, genes)
 
         taken = sparse.vstack(list(self.map(cut, "Reading counts", wanted)), format="csr")
-        return taken if order is None else taken[order]
+        return taken if order is None or np.array_equal(order, np.arange(taken.shape[0])) else taken[order]
 
     def _read(self, rows: slice) -> sparse.csr_array:
         matrix = self.matrix
@@ -126,6 +119,8 @@ class Counts:
         chunk = sparse.csr_array((rows.stop - rows.start, self.shape[1]), dtype=matrix.dtype)
         chunk.data, chunk.indices = matrix.data[starts[0] : starts[-1]], matrix.indices[starts[0] : starts[-1]]
         chunk.indptr = starts - starts[0]
+        if matrix.has_canonical_format:  # SciPy remembers that of the whole, and would check each chunk at each pass.
+            chunk.has_canonical_format = True
         return _as_csr(chunk)
 
 

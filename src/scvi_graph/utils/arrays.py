@@ -66,7 +66,8 @@ def with_values(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_arra
 
 def scale_rows(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
     """Multiply each row by its factor."""
-    return with_values(matrix, matrix.data * np.repeat(factors.astype(matrix.dtype), np.diff(matrix.indptr)))
+    values = np.repeat(factors.astype(matrix.dtype), np.diff(matrix.indptr))
+    return with_values(matrix, np.multiply(values, matrix.data, out=values))
 
 
 def sample_of(rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Sums and dense blocks of some rows of a CSR matrix. SciPy would first copy those rows, which takes longer."""
+"""Sums and blocks of some rows of a CSR matrix. SciPy would first copy those rows, which takes longer."""
 
 import numba
 import numpy as np
@@ -25,6 +25,21 @@ def dense_block(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray)
     block = np.empty((len(rows), len(columns)), dtype=np.float32)
     _fill(*_parts(matrix), rows.astype(np.int64), places, block, np.empty(len(columns) + 1, dtype=np.float32))
     return block
+
+
+def sparse_block(matrix: sparse.csr_array, rows: np.ndarray | None, columns: np.ndarray | None) -> sparse.csr_array:
+    """Give `matrix[rows][:, columns]`, where `None` stands for all."""
+    if columns is None or len(np.unique(columns)) < len(columns):
+        matrix = matrix if rows is None else matrix[rows]
+        return matrix if columns is None else matrix[:, columns]
+    rows = np.arange(matrix.shape[0]) if rows is None else rows.astype(np.int64)
+    places = np.full(matrix.shape[1], -1, dtype=np.int32)
+    places[columns] = np.arange(len(columns))
+    room = int((matrix.indptr[rows + 1] - matrix.indptr[rows]).sum()) + 1
+    values, indices = np.empty(room, matrix.dtype), np.empty(room, np.int32)
+    starts = np.zeros(len(rows) + 1, dtype=np.int32)
+    _keep(*_parts(matrix), rows, places, starts, indices, values)
+    return sparse.csr_array((values[: starts[-1]], indices[: starts[-1]], starts), shape=(len(rows), len(columns)))
 
 
 def _parts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -60,3 +75,24 @@ def _fill(
             line[places[columns[entry]]] = values[entry]
         for column in range(block.shape[1]):
             block[position, column] = line[column]
+
+
+@compiled
+def _keep(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    places: np.ndarray,
+    new_starts: np.ndarray,
+    new_columns: np.ndarray,
+    new_values: np.ndarray,
+) -> None:
+    """Write every entry, and move on only after a wanted one. A branch would be mispredicted all the time."""
+    n_kept = np.uint64(0)
+    for position in range(len(rows)):
+        for entry in range(starts[rows[position]], starts[rows[position] + 1]):
+            place = places[columns[entry]]
+            new_columns[n_kept], new_values[n_kept] = place, values[entry]
+            n_kept += np.uint64(place >= 0)
+        new_starts[position + 1] = n_kept
