@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from scvi_graph.clustering import partition, stability
+from scvi_graph.clustering._hierarchy import SUBTYPE
 from scvi_graph.clustering._starts import spectral_labels
 
 
@@ -22,6 +24,16 @@ def test_the_number_of_types_is_found_whatever_their_sizes(populations, sizes):
     assert hierarchy.n_clusters() == len(sizes)
     assert adjusted_rand_score(types, labels) > 0.99
     assert np.count_nonzero(hierarchy.separations >= 1) == len(sizes) - 1
+
+
+def test_a_faint_clump_is_no_type_however_many_other_cells_there_are(populations):
+    data, types = populations([9000, 9000])
+    counts, points, groups = data.counts.toarray(), data.points.copy(), data.groups.copy()
+    counts[:12, 10:12], points[:12, 5], groups[:12] = 1, points[:12, 5] + 8, groups.max() + 1
+    points[:12] = points[:12].mean(axis=0) + 0.1 * points[:12]
+    labels, hierarchy = cluster(replace(data, counts=sparse.csr_array(counts), points=points, groups=groups))
+    assert adjusted_rand_score(types, labels) == 1
+    assert hierarchy.n_clusters(SUBTYPE) == 3
 
 
 def test_the_scale_of_the_points_does_not_matter(populations):

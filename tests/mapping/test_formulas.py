@@ -11,8 +11,7 @@ from sklearn.linear_model import LinearRegression
 from scvi_graph.mapping import Classifier, training_rows
 from scvi_graph.mapping._lone_cells import Expectation
 from scvi_graph.mapping._matching import in_logs, match_batch
-from scvi_graph.mapping._reference import Moments
-from scvi_graph.preprocessing import shift_and_slope
+from scvi_graph.preprocessing import Moments, shift_and_slope
 
 PSEUDOCOUNT = 0.15
 

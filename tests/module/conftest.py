@@ -26,7 +26,9 @@ def assemble():
         torch.manual_seed(0)
         rng, cpu = np.random.default_rng(0), torch.device("cpu")
         settings = PRESETS[model][preset].updated({"n_neighbors": 6} | changes)
-        preprocessor, projected = Preprocessor.fit(cells, Sample.draw(cells, None, rng), types, settings, False, rng)
+        preprocessor, projected = Preprocessor.fit(
+            cells, Sample.draw(cells, None, rng), types, np.zeros(types.max() + 1, dtype=bool), settings, False, rng
+        )
         graph = GraphData.build(
             cells, preprocessor, projected, None, settings, settings.graph_loss == "inner_product", rng, cpu
         )

@@ -22,7 +22,7 @@ def fitted(request):
     settings, rng = Settings().updated({"n_genes": 80, "batch_correction": request.param}), np.random.default_rng(0)
     sample = Sample.draw(observe(), None, rng)
     groups = ADATA.obs["cell_type"].cat.codes.to_numpy().astype(np.int64)[sample.rows]
-    return Preprocessor.fit(observe(), sample, groups, settings, False, rng)
+    return Preprocessor.fit(observe(), sample, groups, np.ones(groups.max() + 1, dtype=bool), settings, False, rng)
 
 
 def test_transform_gives_what_fitting_gave(fitted):

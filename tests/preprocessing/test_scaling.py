@@ -66,14 +66,16 @@ def test_a_cell_without_counts_stays_zero():
 def test_batches_are_standardised_apart_unless_they_are_tiny():
     counts, totals, logged = cells(64, 0)
     groups = np.repeat([1, 2, 3], [30, 30, 4])
-    scaler = fit_scaler(counts, totals, 1.0).extended(counts, totals, groups, 4)
+    scaler = fit_scaler(counts, totals, 1.0).by_group(counts, totals, groups, 4)
     scaled = scaler.transform(counts, totals, groups, no_covariates(totals), np.ones(8, dtype=bool))
     expected = np.vstack([standardised(logged[:30]), standardised(logged[30:60]), standardised(logged)[60:]])
     assert_allclose(everything(scaled), expected, atol=1e-3)
     assert_allclose(
         scaled.means(np.arange(64), np.arange(64) % 2), [expected[::2].mean(0), expected[1::2].mean(0)], atol=1e-3
     )
-    assert_array_equal(scaler.extended(*cells(64, 1)[:2], groups + 1, 5).means[:4], scaler.means)
+    shifted = scaler.shifted(np.ones_like(logged), groups + 2, 6)
+    assert_array_equal(shifted.means[:4], scaler.means)
+    assert_allclose(shifted.means[4:], [scaler.means[0] + 1, scaler.means[0]], rtol=1e-6)
 
 
 def centred_by_group(n_cells, n_genes, rank, seed):

@@ -1,6 +1,7 @@
 """Find the finest groups of cells by looking again inside each group, with its own genes and components."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from scvi_graph.utils.parallel import map_pieces
 # every split that could be real, and the genes decide later which ones are.
 _LEAST_GAP = 2.5
 _CLEAR_GAP = 5.0
+# A large sample holds countless clumps of a few alike cells, and growth would not end. So each group that is found
+# adds this to the share of the sample below which a further one needs a wider gap.
+_RARE_SHARE_PER_GROUP = 1e-5
 _FITTED_CELLS, _FITTED_AT_LAST = 4000, 16_000
 _N_NEIGHBORS, _N_VOTERS = 12, 5
 _LEAST_WIDTH, _LEAST_ROOT_WIDTH = 5, 10
@@ -34,6 +38,8 @@ class Groups:
     labels: np.ndarray
     #: Coarse groups, each in several batches only where there is evidence that these share a kind of cell.
     kinds: np.ndarray
+    #: For each of the finest groups, whether a clear gap parts it from its siblings.
+    is_clear: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class _Node:
     #: The communities that the parent saw among these cells. Batches are compared within those.
     groups: np.ndarray | None
     seed: np.random.SeedSequence
+    is_clear: bool = False
 
 
 def grow_tree(sample: Sample, correct_batches: bool, rng: np.random.Generator) -> Groups:
@@ -54,15 +61,17 @@ def grow_tree(sample: Sample, correct_batches: bool, rng: np.random.Generator) -
     nodes = [
         _Node(np.arange(len(sample)), kinds if is_corrected else None, np.random.SeedSequence(rng.integers(2**32)))
     ]
-    labels, n_found = np.zeros(len(sample), dtype=np.int64), 0
+    labels, is_clear = np.zeros(len(sample), dtype=np.int64), list[bool]()
     while nodes:
         generation, nodes = sorted(nodes, key=lambda node: -len(node.rows)), []
-        families = map_pieces(lambda node: _children(sample, node), generation, "Growing the tree")
+        n_rare = _RARE_SHARE_PER_GROUP * (len(is_clear) + len(generation)) * len(sample)
+        families = map_pieces(partial(_children, sample, n_rare), generation, "Growing the tree")
         for node, children in zip(generation, families, strict=True):
             nodes += children
             if not children:
-                labels[node.rows], n_found = n_found, n_found + 1
-    return Groups(labels, kinds)
+                labels[node.rows] = len(is_clear)
+                is_clear.append(node.is_clear)
+    return Groups(labels, kinds, np.array(is_clear))
 
 
 def gaps(sizes: np.ndarray, sums: np.ndarray, products: np.ndarray, group: int, others: np.ndarray) -> np.ndarray:
@@ -88,29 +97,29 @@ def root_communities(sample: Sample, resolution: float, rng: np.random.Generator
     if not space.n_signal:
         return np.zeros(len(sample), dtype=np.int64)
     points = unit_rows(space.points)
-    neighbors = closest(points[fitted], points[fitted], min(_N_NEIGHBORS, len(fitted)))[1]
+    neighbors = closest(points[fitted], points[fitted], _N_NEIGHBORS)[1]
     return _spread(points, fitted, communities(shared_neighbor_graph(neighbors), resolution, rng))
 
 
-def _children(sample: Sample, node: _Node) -> list[_Node]:
+def _children(sample: Sample, n_rare: float, node: _Node) -> list[_Node]:
     rng = np.random.default_rng(node.seed)
-    split = _split(sample, node, _FITTED_CELLS, rng)
+    split = _split(sample, node, _FITTED_CELLS, n_rare, rng)
     if split is None and len(node.rows) > _FITTED_CELLS:  # A rare type may have had too few cells among those.
-        split = _split(sample, node, _FITTED_AT_LAST, rng)
+        split = _split(sample, node, _FITTED_AT_LAST, n_rare, rng)
     if split is None:
         return []
-    parts, found = split
+    parts, found, is_clear = split
     members = [rows for _, rows in group_rows(parts)]
     return [
-        _Node(node.rows[rows], None if node.groups is None else consecutive(found[rows]), seed)
+        _Node(node.rows[rows], None if node.groups is None else consecutive(found[rows]), seed, is_clear)
         for rows, seed in zip(members, node.seed.spawn(len(members)), strict=True)
     ]
 
 
 def _split(
-    sample: Sample, node: _Node, n_fitted: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Give each cell's part and its community, or `None` if the node is one population."""
+    sample: Sample, node: _Node, n_fitted: int, n_rare: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, bool] | None:
+    """Give each cell's part and its community, and whether the gaps are clear, or `None` for one population."""
     if len(node.rows) < 2 * FEWEST_CELLS_AVERAGED:
         return None
     fitted = sample_of(np.arange(len(node.rows)), n_fitted, rng)
@@ -123,14 +132,14 @@ def _split(
         tables = [cross_table(found, by[fitted]).astype(float) for by in (sample.batches[node.rows], node.groups)]
         twins = merge(len(tables[0]), lambda *pair: -confounding(tables[0], tables[1], *pair), tables, -_CONFOUNDED)
         found = after_merges(found, twins)
-    merges = _merges_by_gap(space.points[fitted, : space.n_signal], found)
+    merges = _merges_by_gap(space.points[fitted, : space.n_signal], found, n_rare * len(fitted) / len(node.rows))
     widest = max((gap for *_, gap in merges), default=0)
     if widest < _LEAST_GAP:
         return None
     # Cut only at clear gaps, or else at the widest: the parts' own genes will show the rest better.
     first_kept = next(step for step, (*_, gap) in enumerate(merges) if gap >= min(widest, _CLEAR_GAP))
     found = _spread(points, fitted, found)
-    return after_merges(found, merges[:first_kept]), found
+    return after_merges(found, merges[:first_kept]), found, widest >= _CLEAR_GAP
 
 
 def _neighborhoods(points: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,11 +155,16 @@ def _neighborhoods(points: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, 
     return points, closest(points[fitted], points[fitted], n_neighbors)[1]
 
 
-def _merges_by_gap(points: np.ndarray, labels: np.ndarray) -> list[Merge]:
+def _merges_by_gap(points: np.ndarray, labels: np.ndarray, n_rare: float) -> list[Merge]:
     members = [points[rows].astype(float) for _, rows in group_rows(labels)]
     sizes, sums = np.bincount(labels).astype(float), np.stack([part.sum(axis=0) for part in members])
     products = np.stack([part.T @ part for part in members])
-    return merge(len(sizes), lambda *pair: gaps(sizes, sums, products, *pair), [sizes, sums, products])
+
+    def costs(group: int, others: np.ndarray) -> np.ndarray:
+        rarity = np.maximum(n_rare / np.minimum(sizes[group], sizes[others]), 1)
+        return gaps(sizes, sums, products, group, others) / np.sqrt(rarity)
+
+    return merge(len(sizes), costs, [sizes, sums, products])
 
 
 def _spread(points: np.ndarray, fitted: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -47,19 +47,21 @@ def partition(latent: np.ndarray, data: ClusteringData, method: str, n_clusters:
 
 def smoothed_groups(data: ClusteringData) -> np.ndarray:
     """Let each cell's neighbours vote on its group, which mends wrong turns near the root of the tree."""
-    groups, is_alive = data.groups, np.ones(data.groups.max() + 1, dtype=bool)
-    centres = group_means(data.points, groups, len(is_alive))
-    while is_alive.any():
-        # The cells of a group that has become too small vote for the nearest other.
-        is_lost = ~is_alive[groups]
-        groups = groups.copy()
-        groups[is_lost] = np.flatnonzero(is_alive)[nearest(data.points[is_lost], centres[is_alive])]
-        voted = vote(groups[data.neighbors[:, :_N_VOTERS]])
+    groups, is_alive = data.groups.copy(), np.ones(data.groups.max() + 1, dtype=bool)
+    centres, voters = group_means(data.points, groups, len(is_alive)), data.neighbors[:, :_N_VOTERS]
+    voted = vote(groups[voters])
+    while True:
         sizes = np.where(is_alive, np.bincount(voted, minlength=len(is_alive)), len(voted) + FEWEST_CELLS_AVERAGED)
         if sizes.min() >= FEWEST_CELLS_AVERAGED:
             return consecutive(voted)
         is_alive[sizes.argmin()] = False  # One at a time, so that two small neighbours can join.
-    return np.zeros_like(groups)
+        if not is_alive.any():
+            return np.zeros_like(groups)
+        # The cells of a group that has become too small vote for the nearest other.
+        is_lost = ~is_alive[groups]
+        groups[is_lost] = np.flatnonzero(is_alive)[nearest(data.points[is_lost], centres[is_alive])]
+        swayed = np.flatnonzero(is_lost[voters].any(axis=1))
+        voted[swayed] = vote(groups[voters[swayed]])
 
 
 def exactly(

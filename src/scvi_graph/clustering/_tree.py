@@ -17,8 +17,8 @@ _N_NEIGHBORS = 16
 _LEAST_LINKS, _LEAST_SHARED = 0.05, 0.01  # for each cell of the smaller side
 _FEWEST_MARKERS, _MARKERS_WITHIN, _FAINTEST_TREE = 0.05, 0.25, 0.3
 # These place the level "type" where published annotations tend to lie. They were fitted on the development sets.
-_ISOLATION, _SIZE_POWER = 7.4, 0.4
-_RARE_CONTRAST, _RARITY_POWER = 200.0, 0.75
+_ISOLATION, _RARE_CONTRAST, _SHARE_POWER, _USUAL_POWER = 55.0, 200.0, 0.75, 1.25
+_RAREST = 0.003  # A smaller share earns nothing more, or in a large sample any clump of ten cells would be a type.
 _CLASS_SPREAD = 0.27  # of the widest split's
 _PRIORITY_POWER = 0.25
 
@@ -73,8 +73,8 @@ def arrange(points: np.ndarray, neighbors: np.ndarray, groups: np.ndarray) -> tu
 def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) -> tuple[np.ndarray, Hierarchy]:
     """Give each cell's leaf and the leaves' hierarchy, with one leaf for each group.
 
-    A split parts subtypes if genes mark it. It parts types in one of two ways: the graph hardly links its
-    sides, or one side is rare and far more genes mark this split than any split within the sides.
+    A split parts subtypes if genes mark it. It parts types in one of two ways: some gene switches cleanly
+    and the graph hardly links the sides, or one side is rare and far more genes mark this split than any within them.
     """
     leaves, steps = arrange(data.points, data.neighbors, groups)
     splits, sizes = branches(steps), np.bincount(leaves)
@@ -83,10 +83,11 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     centres = group_means(unit_rows(data.points), leaves, len(sizes))
     tables = cross_table(leaves, data.batches), cross_table(leaves, data.kinds)
 
-    markers, links, shares, distances, confounded = np.zeros((5, len(steps)))
+    markers, best, links, shares, distances, confounded = np.zeros((6, len(steps)))
     for split, (left, right) in enumerate(splits):
         smaller = 1 / (1 / sizes[left].sum() + 1 / sizes[right].sum())
-        markers[split] = count_markers(expression.marker_scores(left, right))
+        scores = expression.marker_scores(left, right)
+        markers[split], best[split] = count_markers(scores), np.abs(scores).max()
         links[split], shares[split] = shared[left, right].sum() / smaller + _LEAST_SHARED, smaller / len(leaves)
         first, second = (np.average(centres[side], axis=0, weights=sizes[side]) for side in (left, right))
         distances[split] = np.square(first - second).sum()
@@ -100,10 +101,10 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
         return np.maximum([part.max(initial=0) for part in inner], values * including_own)
 
     # Where the usual split has few markers, as in shallow counts or a small panel, all cells overlap more.
-    usual = max(np.exp(shares @ np.log(markers + 0.1) / max(shares.sum(), 1e-9)), _FAINTEST_TREE)
+    usual = np.maximum(np.exp(shares @ np.log(markers + 0.1) / max(shares.sum(), 1e-9)), _FAINTEST_TREE)
     contrast = markers / (strongest_within(markers, False) + _MARKERS_WITHIN)
-    isolation = _ISOLATION * (contrast * shares) ** _SIZE_POWER / np.sqrt(links) / usual
-    rarity = contrast / shares**_RARITY_POWER / _RARE_CONTRAST
+    isolation = _ISOLATION * np.sqrt(contrast * best / links) * shares**_SHARE_POWER / usual**_USUAL_POWER
+    rarity = contrast / np.maximum(shares, _RAREST) ** _SHARE_POWER / _RARE_CONTRAST
     marked = markers / _FEWEST_MARKERS * (1 - confounded) ** 2
     apart = np.minimum(np.maximum(isolation, rarity) * (1 - confounded) ** 2, marked)
     separations = strongest_within(apart)

@@ -162,7 +162,9 @@ class Engine:
         if (known := resumed or self.state) is None:
             report_clipping(len(cells.usable), self.module.sizes.n_genes, settings)
             stage, has_genes = settings.group(PreprocessingSettings), self.genes is not None
-            preprocessor, projected = Preprocessor.fit(cells, sample, groups.labels, stage, has_genes, rng, device)
+            preprocessor, projected = Preprocessor.fit(
+                cells, sample, groups.labels, groups.is_clear, stage, has_genes, rng, device
+            )
         else:
             preprocessor, projected = known.preprocessor, known.preprocessor.transform(cells, device)
         if checkpoint:
@@ -232,6 +234,7 @@ class Engine:
 
     def adapt(self, cells: Cells, judgement: Judgement, seed: int) -> QueryEngine:
         """Give an engine that also knows the batches of a query, from its cells of known kinds. Nothing else moves."""
+        check_graph_memory(len(cells))
         fitted, (rows, profiles) = self.fitted, judgement.comparison.matched_cells()
         expected = fitted.reference.profiles(fitted.preprocessor.genes).means, fitted.reference.centres
         if not len(rows):  # One cell is too few to learn from, so the new batches are left as they are.

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from scvi_graph.mapping._comparison import Comparison
-from scvi_graph.mapping._reference import Moments
-from scvi_graph.preprocessing import Cells, GeneVariances, log_normalise, shift_and_slope, sparse_product
+from scvi_graph.preprocessing import Cells, GeneVariances, Moments, log_normalise, shift_and_slope, sparse_product
 from scvi_graph.utils.arrays import consecutive, group_rows, sample_of, unit_rows
 
 _N_GENES = 2000
@@ -41,7 +40,7 @@ class Classifier:
     @classmethod
     def fit(cls, logged: sparse.csr_array, labels: np.ndarray, names: tuple[str, ...]) -> Self:
         """Learn from cells x all genes. A label that no cell has is never given."""
-        variances = GeneVariances.of(logged, consecutive(labels))
+        variances = GeneVariances.of(Moments.of(logged, consecutive(labels)))
         genes = np.sort(variances.ranking()[:_N_GENES])
         explained = variances.between[genes] / variances.total[genes] + _LEAST_EXPLAINED
         scales = (variances.total[genes] ** (-_SCALING / 2) * explained**_WEIGHTING).astype(np.float32)
@@ -76,8 +75,7 @@ class Classifier:
         def of_chunk(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray]:
             logits = self.logits(log_normalise(cells.select(chunk, self.genes), totals[rows], depth), is_missing)
             logits = np.where(is_new[rows, None], (logits - leans[groups[rows]]) / slopes[groups[rows], None], logits)
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-            return (odds / odds.sum(axis=1, keepdims=True),)
+            return (special.softmax(logits, axis=1),)
 
         return cells.counts.collect(of_chunk, "Labelling cells")[0]
 

@@ -14,9 +14,10 @@ from scipy.sparse.csgraph import connected_components
 from scvi_graph.clustering import pseudocount, root_communities
 from scvi_graph.mapping._lone_cells import Expectation
 from scvi_graph.mapping._matching import FAINT_MARKERS, Matches, in_logs, marker_agreement, match_batch
-from scvi_graph.mapping._reference import Moments, Reference
-from scvi_graph.preprocessing import Cells, GeneVariances, Preprocessor, Sample, log_normalise, sparse_product
+from scvi_graph.mapping._reference import Reference
+from scvi_graph.preprocessing import Cells, GeneVariances, Moments, Preprocessor, Sample, log_normalise, sparse_product
 from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, cross_table, group_rows, sample_of, unit_rows
+from scvi_graph.utils.sparse_rows import sparse_block
 
 _MOST_CELLS, _MOST_ENTRIES = 12_000, 25_000_000
 _RESOLUTION = 3.0
@@ -89,7 +90,8 @@ class Comparison:
 
         def together(rows: slice, chunk: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
             counts = cells.select(chunk, genes)
-            scores = sparse_product(log_normalise(counts[:, sorting_genes], totals[rows], depth), sorter)
+            sorted_by = log_normalise(sparse_block(counts, None, sorting_genes), totals[rows], depth)
+            scores = sparse_product(sorted_by, sorter)
             groups = np.where(known[rows] >= 0, known[rows], scores.argmax(axis=1))
             own_bars = bars[batches[groups]]
             # A cell whose group is novel needs no search for a better profile.
@@ -129,7 +131,7 @@ class Comparison:
 
     def _sorter(self) -> tuple[np.ndarray, np.ndarray]:
         """Give some of `genes`, and a linear map from those whose argmax is the group that a cell is most like."""
-        variances = GeneVariances.of_moments(self.groups.means, self.groups.variances, self.groups.sizes)
+        variances = GeneVariances.of(self.groups)
         genes = np.sort(variances.ranking()[:_N_SORTING_GENES])
         weights = variances.total[genes] ** -0.5
         return genes, (unit_rows(self.groups.means[:, genes] * weights) * weights).T.astype(np.float32)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scvi_graph.clustering import Profiles, parallel_pairs
-from scvi_graph.mapping._reference import Moments
-from scvi_graph.preprocessing import shift_and_slope
+from scvi_graph.preprocessing import Moments, shift_and_slope
 from scvi_graph.utils.arrays import unit_rows
 from scvi_graph.utils.kmeans import nearest
 from scvi_graph.utils.sparse_rows import compiled

@@ -4,35 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from scvi_graph.preprocessing import Sample
+from scvi_graph.preprocessing import Moments, Sample
 from scvi_graph.utils.arrays import group_means, group_rows, unit_rows
 from scvi_graph.utils.kmeans import small_groups
-from scvi_graph.utils.sparse_rows import group_moments
 
 _USUAL_PROFILES, _CELLS_PER_PROFILE = 96, 15
 _MOST_GENES = 10_000
-
-
-@dataclass(frozen=True)
-class Moments:
-    """Groups x genes: the mean and the variance of log-normalised expression."""
-
-    means: np.ndarray
-    variances: np.ndarray
-    sizes: np.ndarray
-
-    @classmethod
-    def of(cls, logged: sparse.csr_array, groups: np.ndarray) -> Self:
-        """Average cells by group."""
-        sizes = np.bincount(groups).astype(np.float32)
-        means, squares = (sums / sizes[:, None] for sums in group_moments(logged, groups))
-        return cls(means, np.maximum(squares - means**2, 0), sizes)
-
-    def take(self, groups: np.ndarray | slice, genes: np.ndarray | slice = slice(None)) -> Self:
-        """Give some groups and genes."""
-        return type(self)(self.means[groups][:, genes], self.variances[groups][:, genes], self.sizes[groups])
 
 
 @dataclass(frozen=True)

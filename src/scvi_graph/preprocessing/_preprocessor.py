@@ -8,10 +8,11 @@ import torch
 from scipy import sparse
 
 from scvi_graph.preprocessing._cells import Cells
-from scvi_graph.preprocessing._components import GeneVariances, balanced_rows, fit_components
+from scvi_graph.preprocessing._components import balanced_rows, fit_components
 from scvi_graph.preprocessing._correction import Correction
 from scvi_graph.preprocessing._effects import fit_slopes
 from scvi_graph.preprocessing._genes import rank_genes
+from scvi_graph.preprocessing._moments import GeneVariances, Moments
 from scvi_graph.preprocessing._pca import project
 from scvi_graph.preprocessing._proteins import N_PROTEIN_PCS, ProteinProjection
 from scvi_graph.preprocessing._sample import Sample
@@ -21,7 +22,8 @@ from scvi_graph.utils.arrays import consecutive, unit_rows
 from scvi_graph.utils.lazy import is_lazy
 from scvi_graph.utils.parallel import map_pieces, slices
 
-FEWEST_PCS, _MOST_PCS, _PCS_PER_GROUP = 30, 128, 0.6
+FEWEST_PCS, _MOST_PCS, _PCS_PER_GROUP = 30, 128, 0.75
+_MOST_FAINT_GROUPS = 80  # Groups without a clear gap lie along each other's directions.
 _RANGE_BOUNDS = 0.2, 0.4, 0.6, 0.8
 _CORRECTION_CHUNK = 20_000
 _CPU = torch.device("cpu")
@@ -62,6 +64,7 @@ class Preprocessor:
         cells: Cells,
         sample: Sample,
         groups: np.ndarray,
+        is_clear: np.ndarray,
         settings: PreprocessingSettings,
         keep_all_genes: bool,
         rng: np.random.Generator,
@@ -69,7 +72,7 @@ class Preprocessor:
     ) -> tuple[Self, Projected]:
         """Fit on a sample whose `groups` are known, and give also what `transform` gives for all cells."""
         follows_tree = settings.gene_selection == "tree"
-        variances = GeneVariances.of(sample.logged, groups)
+        variances = GeneVariances.of(Moments.of(sample.logged, groups))
         chosen = np.arange(len(sample.genes))
         if len(chosen) > settings.n_genes and not keep_all_genes:
             if follows_tree:
@@ -89,7 +92,7 @@ class Preprocessor:
             scaler = replace(scaler, deviations=np.sqrt(variances.total[None, chosen]))
         codes = _scaling_groups(cells.covariates[sample.rows], settings)
         if settings.batch_correction == "zscore":
-            scaler = scaler.extended(counts, sample.totals, codes, cells.n_categories[0])
+            scaler = scaler.by_group(counts, sample.totals, codes, cells.n_categories[0])
 
         rows, weights = balanced_rows(groups, 0.5 * follows_tree, rng)
         parts = counts[rows], sample.totals[rows], codes[rows], sample.continuous[rows]
@@ -98,12 +101,15 @@ class Preprocessor:
         if sample.continuous.shape[1]:
             scaler = replace(scaler, slopes=fit_slopes(values, scaled.continuous, groups[rows]))
             values -= scaled.continuous @ scaler.slopes
-        n_pcs = settings.n_pcs or int(np.clip(_PCS_PER_GROUP * (groups.max() + 1), FEWEST_PCS, _MOST_PCS))
+        n_groups = max(int(is_clear.sum()), min(len(is_clear), _MOST_FAINT_GROUPS))
+        n_pcs = settings.n_pcs or int(np.clip(_PCS_PER_GROUP * n_groups, FEWEST_PCS, _MOST_PCS))
         explained = (variances.between / variances.total)[chosen]
         # A slope leaves what is curved, or differs between types. Cut into ranges, a covariate shows that as well.
         ranges = [np.digitize(column, np.quantile(column, _RANGE_BOUNDS)) for column in sample.continuous[rows].T]
         nuisances = [sample.batches[rows], *map(consecutive, ranges)]
-        components = fit_components(values, weights, nuisances, groups[rows], explained, settings, n_pcs, rng)
+        components = fit_components(
+            values, weights, nuisances, groups[rows], is_clear & follows_tree, explained, settings, n_pcs, rng
+        )
 
         proteins = None
         if sample.proteins is not None:

@@ -58,12 +58,12 @@ class Scaler:
         slopes = np.zeros((continuous.shape[1], counts.shape[1]), dtype=np.float32)
         return cls(depth, power, *moments, continuous.mean(axis=0), slopes)
 
-    def extended(self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
-        """Add the groups that are not known yet. One with too few cells is scaled like all cells together."""
+    def by_group(self, counts: sparse.csr_array, totals: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
+        """Measure each group, too. Group 0, and one with too few cells, is scaled like all cells together."""
         means, deviations = _moments(log_normalise(counts, totals, self.depth), groups, n_groups)
         too_small = np.bincount(groups, minlength=n_groups) < FEWEST_CELLS_AVERAGED
+        too_small[0] = True
         means[too_small], deviations[too_small] = self.means[0], self.deviations[0]
-        means[: len(self.means)], deviations[: len(self.means)] = self.means, self.deviations
         return replace(self, means=means, deviations=deviations)
 
     def shifted(self, changes: np.ndarray, groups: np.ndarray, n_groups: int) -> Self:
