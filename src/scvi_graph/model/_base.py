@@ -400,7 +400,8 @@ class GraphModel(BaseModelClass):
         """
         classifier = self._engine.fitted.classifier
         if not self._is_own(adata):
-            mapped = self.load_query_data(self._data(adata), self, self.device.type, self.device.index or "auto")
+            mapped = self._reference(self, self.device.type, self.device.index or "auto")
+            mapped._adapt(self._data(adata), None)
             return mapped.predict_labels(soft=soft, indices=indices)
         cells = self._raw_cells(None, "Labelling")
         judgement = self._judge(None, cells)
@@ -753,16 +754,9 @@ class GraphModel(BaseModelClass):
             new batch. A batch with the name of a reference batch is taken to be that batch.
         """
         model = cls._reference(reference_model, accelerator, device)
-        manager = CellManager.of_query(adata, model.registry_, batch_key)
-        with limiting_threads():
-            cells = manager.read(model._engine.fitted.preprocessor.genes)
-            manager.report_small_categories()
-            judgement = model._engine.judge(cells)
-            model._engine = model._engine.adapt(cells, judgement, _seed())
-        model._own(manager, Fingerprint(manager, cells))
-        model._judgement, model.history_ = judgement, None
-        if len(cells) <= _EMBEDDED_AT_ONCE:
-            model._embedding = model._engine.embed(cells, judgement.marks)
+        model._adapt(adata, batch_key)
+        if adata.n_obs <= _EMBEDDED_AT_ONCE:
+            model._embed(None)
         return model
 
     @classmethod
@@ -954,6 +948,17 @@ class GraphModel(BaseModelClass):
         self.registry_, self.summary_stats = manager.registry, manager.summary_stats
         self.train_indices_ = self.validation_indices_ = self.test_indices_ = None  # type: ignore[assignment]
         self._embedding, self._judgement, self.snapshots = None, None, {}
+
+    def _adapt(self, query: Data, batch_key: str | None) -> None:
+        """Learn the batches of a query, and make its cells the model's own."""
+        manager = CellManager.of_query(query, self.registry_, batch_key)
+        with limiting_threads():
+            cells = manager.read(self._engine.fitted.preprocessor.genes)
+            manager.report_small_categories()
+            judgement = self._engine.judge(cells)
+            self._engine = self._engine.adapt(cells, judgement, _seed())
+        self._own(manager, Fingerprint(manager, cells))
+        self._judgement, self.history_ = judgement, None
 
     def _recognise_own(self) -> Fingerprint:
         """Give the fingerprint of the model's own cells, after reading them anew if they are no longer the same."""
