@@ -16,14 +16,19 @@ _MARKERS = {"SCMGCA": "o", "ZIGACL": "D", "scanpy": "s", "scVI": "^"}
 def every_set(rows: pd.DataFrame) -> Figure:
     """Plot each set's scores with default settings."""
     rows = rows[rows["clusters"].isin(["type", peers.DEFAULT_RESOLUTION]) & rows["method"].isin(_COLOURS)]
-    table = means(rows, ["panel", "set", "method"], ["ari", "f1"])
-    table = table.sort_values("panel", key=lambda panels: panels.map(sets.PANELS.index), kind="stable")
-    places, names = pd.factorize(table["set"] + " (" + table["panel"] + ")")
-    figure, panels = _figure(2, 1.2 + 0.22 * len(names), sharey=True)
-    for axes, (score, title) in zip(panels, {"ari": "ARI", "f1": "matched F1"}.items(), strict=True):
+    rows = rows.sort_values("panel", key=lambda panels: panels.map(sets.PANELS.index), kind="stable")
+    return dots(rows.assign(set=rows["set"] + " (" + rows["panel"] + ")"), {"ari": "ARI", "f1": "matched F1"})
+
+
+def dots(rows: pd.DataFrame, titles: dict[str, str], by: str = "set") -> Figure:
+    """Plot a panel for each score, with a line for each value of `by` and a dot for each method."""
+    table = means(rows, [by, "method"], list(titles))
+    places, names = pd.factorize(table[by])
+    figure, panels = _figure(len(titles), 1.2 + 0.22 * len(names), sharey=True)
+    for axes, (score, title) in zip(panels, titles.items(), strict=True):
         for method, own in table.assign(place=places).groupby("method", sort=False):
             axes.plot(own[score], own["place"], linestyle="", markersize=4, **_style(method))
-        axes.set(xlabel=title, xlim=(0, 1.02), yticks=range(len(names)), yticklabels=names, ylim=(len(names), -1))
+        axes.set(xlabel=title, yticks=range(len(names)), yticklabels=names, ylim=(len(names), -1))
         axes.grid(axis="y", linewidth=0.3)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4, frameon=False)
     return figure
@@ -68,4 +73,5 @@ def _figure(n_panels: int, height: float, **sharing: bool) -> tuple[Figure, list
 
 
 def _style(method: str) -> dict[str, str]:
-    return {"color": _COLOURS[method], "marker": _MARKERS[method], "label": method}
+    like = "SCMGCA" if method.startswith("compare_") else method if method in _COLOURS else "scanpy"
+    return {"color": _COLOURS[like], "marker": _MARKERS[like], "label": method}

@@ -12,7 +12,7 @@ from pydeseq2.dds import DeseqDataSet
 from pydeseq2.ds import DeseqStats
 from scipy import sparse, special, stats
 
-from benchmarks import large, sets
+from benchmarks import large, plots, sets
 from benchmarks.study import SIMULATED, Case, Record, Run, Study, sizes
 from benchmarks.tables import listing, markdown
 from scvi_graph import tl
@@ -136,6 +136,9 @@ STUDIES = {
     "abundance": Study(
         title="A type cut to a third",
         measure=abundance,
+        plot=lambda rows: plots.dots(
+            rows, {_CHANGED_TYPE: "share of splits that call the type", "another": "that call another"}, "condition"
+        ),
         report=listing(["condition", "method"], ["any", _CHANGED_TYPE, "another"], "Share of splits with a call."),
         sets=[_DONORS],
         methods=("compare_abundance", "t-test-on-logits"),

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import designs, fits, large, peers, scores, sets
+from benchmarks import designs, fits, large, peers, plots, scores, sets
 from benchmarks.sets import LABEL
 from benchmarks.study import MODELS, Case, Record, Run, Study, sizes
 from benchmarks.tables import listing, markdown, means, spread
@@ -166,6 +166,7 @@ STUDIES = {
         title="Labels for a held-out batch",
         measure=transfer,
         report=report_transfer,
+        plot=lambda rows: plots.dots(rows, {"accuracy": "accuracy", "calibration": "calibration error"}),
         sets=sets.multi_batch,
         methods=(*MODELS, _REGRESSION),
         on_request=("scVI",),

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import faults, fits, internals, large, peers, processes, scores, sets
+from benchmarks import faults, fits, internals, large, peers, plots, processes, scores, sets
 from benchmarks.study import Case, Record, Run, Study, sizes
 from benchmarks.tables import crossing, listing
 
@@ -138,6 +138,7 @@ STUDIES = {
     "doublets": Study(
         title="Summed pairs of real cells",
         measure=doublets,
+        plot=lambda rows: plots.dots(rows, {"auroc": "AUROC", "flagged": "share marked of the pairs of two types"}),
         report=crossing(
             ["set"],
             "method",
