@@ -40,6 +40,16 @@ def test_a_rescaling_is_learnt_and_a_new_type_stands_out(seed):
     assert np.corrcoef(found.shift[150:], changes[150:])[0, 1] > 0.95
 
 
+def test_a_new_relative_stands_out_although_it_fills_the_query():
+    rng = np.random.default_rng(0)
+    rates = rates_of(5, rng)
+    relative = rates[0] + 8 * (rates[4] == rates[4, 120])
+    found = match_batch(
+        moments_of(np.vstack([rates[:4], *[relative] * 6]), rng), moments_of(rates[:4], rng), PSEUDOCOUNT
+    )
+    assert found.surprises[4:].min() > 20 > found.surprises[:4].max()
+
+
 def test_nothing_is_put_down_to_the_batch_of_foreign_groups():
     rng = np.random.default_rng(0)
     rates = rates_of(6, rng)

@@ -102,13 +102,16 @@ def _batch_effect(
     own: Profiles, known: Profiles, ours: np.ndarray, theirs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Give the shift, its doubt and its strength. A gene that no pair expresses may be rescaled like any other."""
-    weights = np.sqrt(own.sizes[ours]) / np.sqrt(own.sizes[ours]).sum()
-    changes = own.values[ours] - known.values[theirs]
-    shift = weights @ changes
+    weights = np.sqrt(own.sizes[ours])
+    if len(kinds := np.unique(ours)) > 2:
+        # Alike groups share one vote, or a new type that fills the query would pass for its batch.
+        directions = own.directions(kinds)[ours]
+        weights /= np.clip(directions @ directions.T, np.eye(len(ours), dtype=np.float32), 1) @ weights
+    weights /= weights.sum()
+    shift = weights @ (own.values[ours] - known.values[theirs])
     seen = -np.expm1(known.floor - weights @ np.maximum(own.values[ours], known.values[theirs]))
     strength = float(np.square(shift[seen > _SEEN]).sum() / max((seen > _SEEN).sum(), 1))
-    left = np.median(np.square(changes - shift) - own.noise[ours] - known.noise[theirs], axis=0)
-    return shift, _RESPONSE * shift**2 + strength * (1 - seen) + np.maximum(left, 0), strength
+    return shift, _RESPONSE * shift**2 + strength * (1 - seen), strength
 
 
 def _nearest_profiles(values: np.ndarray, expected: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
