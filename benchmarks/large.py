@@ -1,5 +1,6 @@
 """Large inputs, written once to a file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import anndata
@@ -15,6 +16,7 @@ from benchmarks import faults, peers, sets
 from benchmarks.study import SIMULATED, Run, written_once
 
 _N_AVERAGED = 5
+_MOLECULES, _POOL = 620, 2**18  # in a cell, and in the pool of each type that they are drawn from
 _CHUNK_ENTRIES = 10_000_000
 
 
@@ -31,10 +33,26 @@ def cells_file(run: Run, name: str, n_cells: int) -> Path:
 
 
 def streamed_file(run: Run, n_cells: int) -> Path:
-    """Give a file of 6,000 genes, of which a cell has about 500, drawn around simulated cells."""
+    """Give a file of eight types and 6,000 genes, of which a cell has about 500. Molecules are drawn one by one."""
 
     def write(path: Path) -> None:
-        draw_around(scvi_graph.datasets.simulate(4000, 6000, 8, depth=600, depth_spread=0.2), n_cells, path)
+        rng, source = np.random.default_rng(0), scvi_graph.datasets.simulate(4000, 6000, 8, depth=3000)
+        sums = source.to_df().groupby(source.obs[sets.LABEL], observed=True).sum()
+        pools = np.int16([rng.choice(source.n_vars, _POOL, p=row / row.sum()) for row in sums.to_numpy(float)])
+        types = rng.integers(len(pools), size=n_cells)
+
+        def draw(own: np.ndarray) -> sparse.csr_matrix:
+            places = own[:, None] * _POOL + rng.integers(_POOL, size=(len(own), _MOLECULES), dtype=np.int32)
+            genes = np.sort(pools.take(places)).astype(np.int32).ravel()
+            chunk = sparse.csr_matrix(
+                (np.ones(len(genes), np.float32), genes, _MOLECULES * np.arange(len(own) + 1)),
+                (len(own), source.n_vars),
+            )
+            chunk.sum_duplicates()
+            return chunk
+
+        chunks = map(draw, np.array_split(types, 1 + n_cells * _MOLECULES // _CHUNK_ENTRIES))
+        _write_chunks(path, pd.Categorical.from_codes(types, sums.index), source.var, chunks)
 
     return written_once(run.out / f"streamed_{n_cells}.h5ad", write)
 
@@ -56,13 +74,23 @@ def draw_around(adata: AnnData, n_cells: int, path: Path) -> None:
     rng = np.random.default_rng(0)
     means = _neighbor_means(adata)
     picks = rng.integers(adata.n_obs, size=n_cells)
-    obs = pd.DataFrame({sets.LABEL: adata.obs[sets.LABEL].array[picks]}, index=np.arange(n_cells).astype(str))
-    AnnData(obs=obs, var=adata.var[[]]).write_h5ad(path)
+
+    def draw(rows: np.ndarray) -> sparse.csr_matrix:
+        chunk = means[rows]
+        chunk.data[:] = rng.poisson(chunk.data)
+        chunk.eliminate_zeros()
+        return chunk
+
+    chunks = map(draw, np.array_split(picks, 1 + n_cells * means.nnz // adata.n_obs // _CHUNK_ENTRIES))
+    _write_chunks(path, adata.obs[sets.LABEL].array[picks], adata.var, chunks)
+
+
+def _write_chunks(path: Path, types: pd.Categorical, var: pd.DataFrame, chunks: Iterable[sparse.csr_matrix]) -> None:
+    AnnData(obs=pd.DataFrame({sets.LABEL: types}, index=np.arange(len(types)).astype(str)), var=var[[]]).write_h5ad(
+        path
+    )
     with h5py.File(path, "r+") as file:
-        for rows in np.array_split(picks, 1 + n_cells * means.nnz // adata.n_obs // _CHUNK_ENTRIES):
-            chunk = means[rows]
-            chunk.data[:] = rng.poisson(chunk.data)
-            chunk.eliminate_zeros()
+        for chunk in chunks:
             if "X" in file:
                 anndata.io.sparse_dataset(file["X"]).append(chunk)
             else:

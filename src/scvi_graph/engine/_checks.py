@@ -9,7 +9,8 @@ from scvi_graph.utils.arrays import notice
 from scvi_graph.utils.limits import check_memory
 
 _FEWEST_CELLS = 3
-_GRAPH_BYTES_PER_CELL = 1800
+# Measured with 30 components, which are the fewest: in all, and without the edges.
+_GRAPH_BYTES_PER_CELL, _NODE_BYTES, _EDGE_BYTES = 900, 580, 16
 
 
 def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> None:
@@ -33,11 +34,13 @@ def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> Non
     n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
     kept = 2 * min(per_cell * min(n_cells, n_visited), 8 * MAX_TRAINING_ENTRIES)
     kept += 2 * per_cell * n_cells * (settings.encoder_input == "genes")
-    edges = 24 * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
+    edges = _EDGE_BYTES * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
     batch_size = min(settings.batch_size, n_cells)
     step = batch_size * (100 * n_genes + 24 * batch_size)
     check_memory(
-        1300 * len(cells) + edges + kept + step, "Training", "Use fewer cells or genes, or a smaller `batch_size`."
+        _NODE_BYTES * len(cells) + edges + kept + step,
+        "Training",
+        "Use fewer cells or genes, or a smaller `batch_size`.",
     )
 
 

@@ -13,9 +13,10 @@ from scvi_graph.preprocessing import Cells, Preprocessor, Projected, Scaled
 from scvi_graph.settings import GraphSettings
 from scvi_graph.utils.arrays import group_means, sample_of, unit_rows
 from scvi_graph.utils.kmeans import small_groups
+from scvi_graph.utils.parallel import slices
 
 _MAX_LANDMARKS, _CELLS_PER_LANDMARK = 400, 15
-_LANDMARK_SAMPLE = 50_000
+_LANDMARK_SAMPLE = _CHUNK_CELLS = 50_000
 _INPUT_LENGTH = 5.0  # of the components that the encoder reads, which brings the leading ones near 1
 
 
@@ -81,22 +82,23 @@ class GraphData:
         """Link the cells to each other and to the landmarks, which are made from these cells if there are none."""
         space = preprocessor.settings
         points = np.ascontiguousarray(projected.components[:, : preprocessor.n_graph_components])
-        if space.metric == "cosine":
+        if space.metric == "cosine" and points.shape != projected.components.shape:  # All of them have length one.
             points = unit_rows(points)
-        inputs: np.ndarray | Scaled
-        if space.encoder_input == "genes":
-            inputs = preprocessor.scale(cells, projected.totals)
-        else:
-            inputs = unit_rows(projected.components)
-            inputs *= _INPUT_LENGTH
+        scaled = preprocessor.scale(cells, projected.totals) if space.encoder_input == "genes" else None
         is_empty, is_excluded = projected.is_empty | cells.is_droplet, projected.is_empty | cells.is_excluded
         if landmarks is None:
-            landmarks = _make_landmarks(points, inputs, is_excluded, rng)
+            landmarks = _make_landmarks(points, scaled or projected.components, is_excluded, rng)
         adjacency, nearest = build_graph(points, is_empty, landmarks.points, settings, space.metric, device)
-        features = landmarks.features
+        features: np.ndarray | GeneFeatures
+        if scaled is None:
+            features = np.vstack([projected.components, landmarks.features])
+            for rows in slices(len(points), _CHUNK_CELLS):
+                features[rows] = _inputs(features[rows])
+        else:
+            features = GeneFeatures(scaled, landmarks.features)
         return cls(
-            features=GeneFeatures(inputs, features) if isinstance(inputs, Scaled) else np.vstack([inputs, features]),
-            covariates=np.pad(cells.covariates, [(0, len(features)), (0, 0)]),
+            features=features,
+            covariates=np.pad(cells.covariates, [(0, len(landmarks.features)), (0, 0)]),
             adjacency=adjacency if keep_adjacency else None,
             weights=scale_edges(adjacency, settings.edge_scaling),
             edge_scaling=settings.edge_scaling,
@@ -115,5 +117,12 @@ def _make_landmarks(
     rows = sample_of(np.flatnonzero(~is_excluded), _LANDMARK_SAMPLE, rng)
     groups = small_groups(points[rows], _MAX_LANDMARKS, _CELLS_PER_LANDMARK, rng)
     n_groups = groups.max() + 1
-    features = inputs.means(rows, groups) if isinstance(inputs, Scaled) else group_means(inputs[rows], groups, n_groups)
+    if isinstance(inputs, Scaled):
+        features = inputs.means(rows, groups)
+    else:
+        features = group_means(_inputs(inputs[rows]), groups, n_groups)
     return Landmarks(group_means(points[rows], groups, n_groups), features)
+
+
+def _inputs(components: np.ndarray) -> np.ndarray:
+    return unit_rows(components) * _INPUT_LENGTH

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from scvi_graph.utils.arrays import entry_rows, scale_rows, with_values
 from scvi_graph.utils.parallel import map_pieces, slices
+from scvi_graph.utils.sparse_rows import compiled
 
 _CHUNK_ROWS, _MOST_CHUNKS = 4000, 150
 NEGLIGIBLE_WALK = 1e-4
@@ -27,47 +28,67 @@ def ppmi(neighbors: sparse.csr_array, n_steps: int, continuation: float, max_deg
         Entries kept in each row.
     """
     n_nodes = neighbors.shape[0]
-    home = sparse.eye_array(n_nodes, dtype=np.float32, format="csr")
 
     # U is a polynomial in K, with these coefficients from the highest power down, and Horner's rule evaluates it.
     powers = np.arange(n_steps, -1, -1)
     weights = continuation**powers * ((powers > 0) + (1 - continuation) * (n_steps - powers))
-    weights = np.maximum(weights, 1e-12).astype(np.float32)  # SciPy would drop zeros, and the diagonal with them.
     column_sums = np.zeros(n_nodes)
     for weight in weights:
         column_sums = column_sums @ neighbors + weight
     column_factors = (column_sums.sum() / column_sums).astype(np.float32)
 
     def block(rows: slice) -> sparse.csr_array:
-        visits = weights[0] * home[rows]
-        for weight in weights[1:]:
-            visits = visits @ neighbors
-            visits.data[visits.indices == entry_rows(visits) + rows.start] += weight
-        ratios = scale_rows(visits, 1 / visits.sum(axis=1))
-        information = with_values(ratios, np.log(ratios.data * column_factors[ratios.indices]))
-        kept = strongest(information, max_degree)
+        ratios = np.ones((rows.stop - rows.start, max_degree), dtype=np.float32)
+        columns = np.zeros(ratios.shape, dtype=np.int32)
+        _surf(neighbors.indptr, neighbors.indices, weights, column_factors, rows.start, ratios, columns)
         # A cell that is informative of no other still needs one edge.
-        if (is_alone := np.diff(kept.indptr) == 0).any():
-            kept = sparse.csr_array(kept + scale_rows(home[rows], is_alone))
-        return scale_rows(kept, 1 / np.maximum.reduceat(kept.data, kept.indptr[:-1]))
+        alone = np.flatnonzero(ratios[:, 0] == 1)
+        ratios[alone, 0], columns[alone, 0] = np.e, rows.start + alone
+        information, is_kept = np.log(ratios), ratios > 1
+        starts = np.append(0, np.cumsum(is_kept.sum(axis=1))).astype(np.int32)
+        values = (information / information[:, :1])[is_kept]
+        return sparse.csr_array((values, columns[is_kept], starts), shape=(len(ratios), n_nodes))
 
     return sparse.vstack(list(map_pieces(block, _blocks(n_nodes), "Weighing edges")), format="csr")
 
 
-def strongest(matrix: sparse.csr_array, n_kept: int) -> sparse.csr_array:
-    """Keep the `n_kept` largest positive entries of each row."""
-    lengths = np.diff(matrix.indptr)
-    width = max(int(lengths.max()), 1)
-    table = np.zeros((len(lengths), width), dtype=matrix.dtype)
-    table[np.arange(width) < lengths[:, None]] = matrix.data
-    if width > n_kept:
-        places = np.argpartition(table, -n_kept, axis=1)[:, -n_kept:]
-    else:
-        places = np.broadcast_to(np.arange(width), table.shape)
-    positive = np.take_along_axis(table, places, axis=1) > 0
-    entries = (places + matrix.indptr[:-1, None])[positive]
-    starts = np.append(0, np.cumsum(positive.sum(axis=1))).astype(matrix.indices.dtype)
-    return sparse.csr_array((matrix.data[entries], matrix.indices[entries], starts), shape=matrix.shape)
+@compiled
+def _surf(
+    starts: np.ndarray,
+    neighbors: np.ndarray,
+    weights: np.ndarray,
+    column_factors: np.ndarray,
+    first_row: int,
+    ratios: np.ndarray,
+    columns: np.ndarray,
+) -> None:
+    """Sort each row's largest ratios of visits to chance into `ratios`. Sparse products take several times as long."""
+    n_nodes = len(column_factors)
+    places = np.zeros(n_nodes, dtype=np.int32)  # Counted from 1, for the nodes that this step has reached.
+    nodes, visits = np.empty((2, n_nodes + 1), dtype=np.int32), np.empty((2, n_nodes + 1))
+    for row in range(len(ratios)):
+        n_reached = now = 0
+        for step in range(len(weights)):
+            now, before, n_before = step % 2, 1 - step % 2, n_reached
+            nodes[now, 1], visits[now, 1], places[first_row + row], n_reached = first_row + row, weights[step], 1, 1
+            for source in range(1, n_before + 1):
+                for edge in range(starts[nodes[before, source]], starts[nodes[before, source] + 1]):
+                    node = neighbors[edge]
+                    if not places[node]:
+                        n_reached += 1
+                        places[node], nodes[now, n_reached], visits[now, n_reached] = n_reached, node, 0
+                    visits[now, places[node]] += visits[before, source]
+            for place in range(1, n_reached + 1):
+                places[nodes[now, place]] = 0
+        total = visits[now, 1 : n_reached + 1].sum()
+        for place in range(1, n_reached + 1):
+            node, rank = nodes[now, place], ratios.shape[1] - 1
+            ratio = visits[now, place] / total * column_factors[node]
+            if ratio > ratios[row, rank]:
+                while rank and ratios[row, rank - 1] < ratio:
+                    ratios[row, rank], columns[row, rank] = ratios[row, rank - 1], columns[row, rank - 1]
+                    rank -= 1
+                ratios[row, rank], columns[row, rank] = ratio, node
 
 
 def gaussian_kernel(distances: sparse.csr_array) -> sparse.csr_array:
@@ -100,7 +121,7 @@ def proximity(adjacency: sparse.csr_array, order: int) -> sparse.csr_array:
 
 
 def _blocks(n_nodes: int) -> list[slice]:
-    """SciPy clears room for all nodes at each product, so blocks of one size would take quadratic time."""
+    """Each block clears room for all nodes, so blocks of one size would take quadratic time."""
     return slices(n_nodes, max(_CHUNK_ROWS, n_nodes // _MOST_CHUNKS))
 
 

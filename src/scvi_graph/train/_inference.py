@@ -33,8 +33,9 @@ def embed(module: GraphModule, graph: GraphData, pretrained: bool = False) -> np
     encoder = module.pretrained_encoder if pretrained else module.encoder
     with evaluating(module):
         sent = _sent_to(len(encoder.layers) - 1, module, encoder, graph, with_attention=False)
-        chunks = [encoder.embedding(encoder.layers[-1].receive(sent, edges)).cpu() for edges in _edges(module, graph)]
-    return torch.cat(chunks)[: graph.n_cells].numpy()
+        states = (encoder.layers[-1].receive(sent, edges) for edges in _edges(module, graph))
+        (latent,) = _joined(((encoder.embedding(state).cpu(),) for state in states), graph.weights.shape[0])
+    return latent[: graph.n_cells].numpy()
 
 
 def attention_weights(module: GraphModule, graph: GraphData, depth: int) -> sparse.csr_array:

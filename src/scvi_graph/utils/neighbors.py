@@ -35,6 +35,7 @@ def nearest_neighbors(
     else:
         index = InvertedFile.of(points)
         distances, neighbors = index.search(points, n_neighbors, index.probes)
+        del index
     return _self_first(distances, neighbors.astype(np.int32, copy=False))
 
 
@@ -71,7 +72,10 @@ class InvertedFile:
         probes = _closest_on_threads(centres, points, _N_PROBES)[1]
         order = np.argsort(probes[:, 0], kind="stable").astype(np.int32)
         starts = np.searchsorted(probes[order, 0], np.arange(len(centres) + 1))
-        return cls(centres, probes, order, starts, _as_targets(points[order]))
+        targets = np.empty((len(points), points.shape[1] + 1), dtype=np.float32)
+        for rows in slices(len(points), _QUERY_CHUNK):
+            targets[rows] = _as_targets(points[order[rows]])
+        return cls(centres, probes, order, starts, targets)
 
     def search(
         self, queries: np.ndarray, n_neighbors: int, probes: np.ndarray | None = None
