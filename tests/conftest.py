@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import matplotlib
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job would ignore Ctrl-C.
@@ -15,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+N_THREADS = torch.get_num_threads()
+
+
+def pytest_runtest_setup():
+    """Undo numba's change to OpenMP's threads, which scanpy sets off. Fits repeat exactly only on the same number."""
+    torch.set_num_threads(N_THREADS)
 
 
 @pytest.fixture(scope="session")
