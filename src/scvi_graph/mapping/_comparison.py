@@ -24,8 +24,8 @@ _RESOLUTION = 3.0
 _SAME_GROUPS = 0.5  # cosine of two batches' cells by group
 _N_SORTING_GENES = 1000
 _N_USUAL_CELLS = 1000
-# The surprises at which novelty is 1. Groups of known types seldom reach 10, and foreign ones exceed 100.
-_NOVEL_GROUP, _NOVEL_CELL = 16.0, 40.0
+# The surprises at which novelty is 1. Groups of known types seldom reach 18, and foreign ones exceed 100.
+_NOVEL_GROUP, _NOVEL_CELL = 22.0, 40.0
 _BEYOND_USUAL = 6.0  # times the surprise of a batch's usual cell, which is high in protocols without UMIs
 _STEEPNESS = 3  # One cell is noisy, so short of its bar it should not outrank a group.
 
