@@ -19,6 +19,7 @@ _FEWEST_MARKERS, _MARKERS_WITHIN, _FAINTEST_TREE = 0.05, 0.25, 0.3
 # These place the level "type" where published annotations tend to lie. They were fitted on the development sets.
 _ISOLATION, _RARE_CONTRAST, _SHARE_POWER, _USUAL_POWER = 55.0, 200.0, 0.75, 1.25
 _RAREST = 0.003  # A smaller share earns nothing more, or in a large sample any clump of ten cells would be a type.
+_SHARP_TREE = 4.5  # markers
 _CLASS_SPREAD = 0.27  # of the widest split's
 _PRIORITY_POWER = 0.25
 
@@ -105,6 +106,8 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     contrast = markers / (strongest_within(markers, False) + _MARKERS_WITHIN)
     isolation = _ISOLATION * np.sqrt(contrast * best / links) * shares**_SHARE_POWER / usual**_USUAL_POWER
     rarity = contrast / np.maximum(shares, _RAREST) ** _SHARE_POWER / _RARE_CONTRAST
+    # Where it has many, the populations are discrete, and a fainter split is more likely a type than a gradient.
+    rarity *= np.maximum(usual / _SHARP_TREE, 1)
     marked = markers / _FEWEST_MARKERS * (1 - confounded) ** 2
     apart = np.minimum(np.maximum(isolation, rarity) * (1 - confounded) ** 2, marked)
     separations = strongest_within(apart)
