@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from scvi_graph.preprocessing import Cells
 from scvi_graph.quality._composition import Composition
@@ -50,7 +51,10 @@ def mark_cells(cells: Cells) -> Marks:
     """Judge each barcode among those with the same covariates. The same cells always get the same marks."""
     marks, samples = Marks.of_none(len(cells)), _samples(cells.covariates)
     marks.is_empty[:] = find_droplets(cells.counts, samples)
-    if len(rows := np.flatnonzero(~marks.is_empty)) >= _FEWEST_CELLS:
+    if len(rows := np.flatnonzero(~marks.is_empty)) < _FEWEST_CELLS:
+        return marks
+    # BLAS rounds differently on each number of threads, and the doublets' network magnifies that.
+    with threadpool_limits(1, "blas"):
         found = Composition.of(cells.counts, rows, samples[rows], cells.is_mitochondrial)
         marks.is_low_quality[rows] = is_damaged = find_damaged(found, samples[rows])
         rows, points, totals = rows[~is_damaged], found.points[~is_damaged], found.totals[~is_damaged]
