@@ -1,5 +1,7 @@
 """The two papers' edge weights, computed a block of rows at a time so that nothing fills in."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -43,7 +45,7 @@ def ppmi(neighbors: sparse.csr_array, n_steps: int, continuation: float, max_deg
         _surf(neighbors.indptr, neighbors.indices, weights, column_factors, rows.start, ratios, columns)
         # A cell that is informative of no other still needs one edge.
         alone = np.flatnonzero(ratios[:, 0] == 1)
-        ratios[alone, 0], columns[alone, 0] = np.e, rows.start + alone
+        ratios[alone, 0], columns[alone, 0] = math.e, rows.start + alone
         information, is_kept = np.log(ratios), ratios > 1
         starts = np.append(0, np.cumsum(is_kept.sum(axis=1))).astype(np.int32)
         values = (information / information[:, :1])[is_kept]
