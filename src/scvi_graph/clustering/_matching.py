@@ -21,6 +21,8 @@ _NEARLY = 0.8  # of a better agreement
 _FINER_THAN_EFFECT = 0.2
 _SWITCH, _FEWEST_MARKERS = 2.0, 8  # a log fold change, and a number of genes
 _SWITCHED_BY_PROTOCOL = 0.1  # of the genes that it switches in the anchors, it may switch others in another type
+_RESCALED, _MARKED, _LEVEL, _LACKING = 0.7, 1.3, 0.5, 1.0  # log fold changes
+_HIDDEN_BY_PROTOCOL = 0.06  # markers, for each gene that it rescales
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ def parallel_pairs(first: Profiles, second: Profiles, ours: np.ndarray, theirs: 
     for own_first, other_first, own_second, other_second in candidates:
         pairs = [(ours[own_first], theirs[other_first]), (ours[own_second], theirs[other_second])]
         # States, such as stress or the cell cycle, run parallel in any two types, but switch few genes.
-        if _shared_markers(first, second, *pairs) >= _FEWEST_MARKERS:
+        if _shared_markers(first, second, *pairs) >= _FEWEST_MARKERS and not are_relatives(first, second, *pairs):
             return pairs
     return []
 
@@ -145,6 +147,22 @@ def _shared_markers(first: Profiles, second: Profiles, one: Match, another: Matc
         contrast = side.values[groups[0]] - side.values[groups[1]]
         product *= contrast * (contrast**2 > 9 * side.noise[groups].sum(axis=0))
     return int((product > _SWITCH**2).sum())
+
+
+def are_relatives(first: Profiles, second: Profiles, one: Match, another: Match) -> bool:
+    """Tell whether two pairs run parallel only because each joins related types, such as B with T cells.
+
+    Such a group has markers that its partner lacks. A protocol hides markers too, but it also rescales many genes.
+    """
+    # The axes are the side, the pair and the gene.
+    sides = list(zip((first, second), np.array([one, another]).T, strict=True))
+    values, noise = np.stack([[side.values[groups], side.noise[groups]] for side, groups in sides], axis=1)
+    contrasts, contrast_errors = values - values[:, ::-1], 2 * np.sqrt(noise.sum(axis=1, keepdims=True))
+    changes, change_errors = values - values[::-1], 2 * np.sqrt(noise.sum(axis=0))
+    is_marker, is_level = contrasts - contrast_errors > _MARKED, contrasts + contrast_errors < _LEVEL
+    n_lost = (is_marker & is_level[::-1] & (changes > _LACKING)).sum()
+    n_rescaled = (changes - change_errors > _RESCALED).all(axis=1).sum()
+    return bool(n_lost > _MOST_SWITCHED + _HIDDEN_BY_PROTOCOL * n_rescaled)
 
 
 def _best_matches(
