@@ -13,7 +13,7 @@ from scvi_graph.utils.parallel import slices
 
 # Two cells of one population are about √2 times as far apart as each is from their average.
 _REACH = 1.4
-_CHUNK_CELLS = 50_000
+CHUNK_CELLS = 50_000
 
 
 def build_graph(
@@ -37,7 +37,7 @@ def build_graph(
     points = points if len(active) == n_cells else points[active]
     closest = nearest(points, landmarks)
     nearest_landmarks[active] = n_cells + closest
-    pieces = slices(len(points), _CHUNK_CELLS)
+    pieces = slices(len(points), CHUNK_CELLS)
     to_landmark = np.concatenate([np.square(points[rows] - landmarks[closest[rows]]).sum(axis=1) for rows in pieces])
     edges = _edges(
         *nearest_neighbors(points, settings.n_neighbors, device), active, nearest_landmarks, to_landmark, settings

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from scvi_graph.graph._cell_graph import build_graph
+from scvi_graph.graph._cell_graph import CHUNK_CELLS, build_graph
 from scvi_graph.graph._weights import scale_edges
 from scvi_graph.preprocessing import Cells, Preprocessor, Projected, Scaled
 from scvi_graph.settings import GraphSettings
@@ -16,7 +16,7 @@ from scvi_graph.utils.kmeans import small_groups
 from scvi_graph.utils.parallel import slices
 
 _MAX_LANDMARKS, _CELLS_PER_LANDMARK = 400, 15
-_LANDMARK_SAMPLE = _CHUNK_CELLS = 50_000
+_LANDMARK_SAMPLE = 20_000
 _INPUT_LENGTH = 5.0  # of the components that the encoder reads, which brings the leading ones near 1
 
 
@@ -92,7 +92,7 @@ class GraphData:
         features: np.ndarray | GeneFeatures
         if scaled is None:
             features = np.vstack([projected.components, landmarks.features])
-            for rows in slices(len(points), _CHUNK_CELLS):
+            for rows in slices(len(points), CHUNK_CELLS):
                 features[rows] = _inputs(features[rows])
         else:
             features = GeneFeatures(scaled, landmarks.features)

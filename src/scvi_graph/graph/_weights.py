@@ -105,21 +105,45 @@ def proximity(adjacency: sparse.csr_array, order: int) -> sparse.csr_array:
     Walks less likely than `NEGLIGIBLE_WALK` are not continued, which bounds each row's entries.
     """
     transitions = scale_rows(adjacency, 1 / adjacency.sum(axis=1))
+    steps = transitions.indptr, transitions.indices, transitions.data
 
     def block(rows: slice) -> np.ndarray:
-        walks = transitions[rows]
-        edges = entry_rows(walks), walks.indices
-        total = walks.data.copy()
+        walks = edges = transitions[rows]
+        total = edges.data.copy()
         for step in range(1, order):
             if step > 1:
+                walks = walks @ transitions
                 walks.data[walks.data < NEGLIGIBLE_WALK] = 0
                 walks.eliminate_zeros()
-            walks = walks @ transitions
-            total += walks[edges]
+            _add_arrivals(walks.indptr, walks.indices, walks.data, *steps, edges.indptr, edges.indices, total)
         return total / order
 
     pieces = _blocks(adjacency.shape[0])
     return with_values(adjacency, np.concatenate(list(map_pieces(block, pieces, "Weighing edges"))))
+
+
+@compiled
+def _add_arrivals(
+    walk_starts: np.ndarray,
+    walk_ends: np.ndarray,
+    walk_chances: np.ndarray,
+    starts: np.ndarray,
+    neighbors: np.ndarray,
+    chances: np.ndarray,
+    edge_starts: np.ndarray,
+    edge_ends: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """Add to each edge the chance that a walk from its row ends at its column one step later. SciPy would keep all ends."""
+    places = np.full(len(starts) - 1, -1, dtype=np.int32)
+    for row in range(len(walk_starts) - 1):
+        for edge in range(edge_starts[row], edge_starts[row + 1]):
+            places[edge_ends[edge]] = edge
+        for walk in range(walk_starts[row], walk_starts[row + 1]):
+            for step in range(starts[walk_ends[walk]], starts[walk_ends[walk] + 1]):
+                place = places[neighbors[step]]
+                if place >= edge_starts[row]:  # Lower places are left from earlier rows.
+                    total[place] += walk_chances[walk] * chances[step]
 
 
 def _blocks(n_nodes: int) -> list[slice]:

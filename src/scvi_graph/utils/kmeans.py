@@ -7,7 +7,7 @@ from scvi_graph.utils.arrays import FEWEST_CELLS_AVERAGED, consecutive, group_me
 from scvi_graph.utils.parallel import slices
 
 _N_ITERATIONS = 10
-_SEEDING_SAMPLE = 20_000
+_SEEDING_SAMPLE = 10_000
 _CHUNK_ENTRIES = 500_000  # points x centres: stays in the cache
 
 

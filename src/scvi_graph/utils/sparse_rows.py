@@ -29,7 +29,7 @@ def dense_block(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray)
 
 def sparse_block(matrix: sparse.csr_array, rows: np.ndarray | None, columns: np.ndarray | None) -> sparse.csr_array:
     """Give `matrix[rows][:, columns]`, where `None` stands for all."""
-    if columns is None or len(np.unique(columns)) < len(columns):
+    if columns is None or np.bincount(columns).max(initial=0) > 1:
         matrix = matrix if rows is None else matrix[rows]
         return matrix if columns is None else matrix[:, columns]
     rows = np.arange(matrix.shape[0]) if rows is None else rows.astype(np.int64)
