@@ -21,7 +21,7 @@ def populations():
         points -= points.mean(axis=0)
         groups = np.unique(3 * types + np.digitize(points[:, -1], [-0.5, 0.5]), return_inverse=True)[1]
         totals, alike = counts.sum(axis=1), np.zeros(len(types), dtype=int)
-        labels = alike, groups, alike, np.empty((len(types), 0))
+        labels = alike, groups, alike, alike > 0, np.empty((len(types), 0))
         return ClusteringData(counts, 200, totals, float(np.median(totals)), points, *labels), types
 
     return make

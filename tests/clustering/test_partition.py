@@ -36,6 +36,16 @@ def test_a_faint_clump_is_no_type_however_many_other_cells_there_are(populations
     assert hierarchy.n_clusters(SUBTYPE) == 3
 
 
+def test_small_sister_types_with_few_markers_are_types_if_the_gap_between_them_was_clear(populations):
+    data, types = populations([400] * 9 + [100, 100])
+    counts, is_sister = data.counts.toarray(), types >= 9
+    counts[is_sister, 92:100] = counts[is_sister, 102:110] = 0
+    data.points[is_sister, 9:11] = data.points[is_sister, 9:11] * 0.1 + 4
+    data = replace(data, counts=sparse.csr_array(counts), groups=types)
+    assert cluster(data)[1].n_clusters() == 10
+    assert cluster(replace(data, is_clear=types >= 0))[1].n_clusters() == 11
+
+
 def test_the_scale_of_the_points_does_not_matter(populations):
     data, _ = populations([200, 100, 50])
     scaled = cluster(replace(data, points=data.points * 64))[1]

@@ -17,9 +17,9 @@ _N_NEIGHBORS = 16
 _LEAST_LINKS, _LEAST_SHARED = 0.05, 0.01  # for each cell of the smaller side
 _FEWEST_MARKERS, _MARKERS_WITHIN, _FAINTEST_TREE = 0.05, 0.25, 0.3
 # These place the level "type" where published annotations tend to lie. They were fitted on the development sets.
-_ISOLATION, _RARE_CONTRAST, _SHARE_POWER, _USUAL_POWER = 55.0, 200.0, 0.75, 1.25
+_ISOLATION, _RARE_CONTRAST, _SHARE_POWER, _USUAL_POWER = 60.0, 200.0, 0.75, 1.25
 _RAREST = 0.003  # A smaller share earns nothing more, or in a large sample any clump of ten cells would be a type.
-_SHARP_TREE = 4.5  # markers
+_MARKERS_AT_CLEAR_GAP = 0.5
 _CLASS_SPREAD = 0.27  # of the widest split's
 _PRIORITY_POWER = 0.25
 
@@ -36,9 +36,10 @@ class ClusteringData:
     #: In the space of the graph.
     points: np.ndarray
     batches: np.ndarray
-    #: As `grow_tree` found them.
+    #: For each cell, as `grow_tree` found them.
     groups: np.ndarray
     kinds: np.ndarray
+    is_clear: np.ndarray
     continuous: np.ndarray
 
     @cached_property
@@ -74,8 +75,9 @@ def arrange(points: np.ndarray, neighbors: np.ndarray, groups: np.ndarray) -> tu
 def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) -> tuple[np.ndarray, Hierarchy]:
     """Give each cell's leaf and the leaves' hierarchy, with one leaf for each group.
 
-    A split parts subtypes if genes mark it. It parts types in one of two ways: some gene switches cleanly
-    and the graph hardly links the sides, or one side is rare and far more genes mark this split than any within them.
+    A split parts subtypes if genes mark it. It parts types in one of three ways: some gene switches cleanly
+    and the graph hardly links the sides; one side is rare and far more genes mark this split than any within them;
+    or the groups on both sides were found at clear gaps.
     """
     leaves, steps = arrange(data.points, data.neighbors, groups)
     splits, sizes = branches(steps), np.bincount(leaves)
@@ -83,8 +85,9 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     shared = links_between(shared_neighbor_graph(data.neighbors), leaves).toarray()
     centres = group_means(unit_rows(data.points), leaves, len(sizes))
     tables = cross_table(leaves, data.batches), cross_table(leaves, data.kinds)
+    n_clear = np.bincount(leaves, data.is_clear)
 
-    markers, best, links, shares, distances, confounded = np.zeros((6, len(steps)))
+    markers, best, links, shares, distances, confounded, is_clear = np.zeros((7, len(steps)))
     for split, (left, right) in enumerate(splits):
         smaller = 1 / (1 / sizes[left].sum() + 1 / sizes[right].sum())
         scores = expression.marker_scores(left, right)
@@ -96,6 +99,7 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
             np.stack([table[left].sum(axis=0), table[right].sum(axis=0)], dtype=float) for table in tables
         )
         confounded[split] = confounding(batches, kinds, 0, np.array([1]))[0]
+        is_clear[split] = all(2 * n_clear[side].sum() > sizes[side].sum() for side in (left, right))
 
     def strongest_within(values: np.ndarray, including_own: bool = True) -> np.ndarray:
         inner = [values[np.r_[left.start : left.stop - 1, right.start : right.stop - 1]] for left, right in splits]
@@ -106,10 +110,9 @@ def build_tree(data: ClusteringData, groups: np.ndarray, n_types: int | None) ->
     contrast = markers / (strongest_within(markers, False) + _MARKERS_WITHIN)
     isolation = _ISOLATION * np.sqrt(contrast * best / links) * shares**_SHARE_POWER / usual**_USUAL_POWER
     rarity = contrast / np.maximum(shares, _RAREST) ** _SHARE_POWER / _RARE_CONTRAST
-    # Where it has many, the populations are discrete, and a fainter split is more likely a type than a gradient.
-    rarity *= np.maximum(usual / _SHARP_TREE, 1)
+    clarity = is_clear * markers / _MARKERS_AT_CLEAR_GAP
     marked = markers / _FEWEST_MARKERS * (1 - confounded) ** 2
-    apart = np.minimum(np.maximum(isolation, rarity) * (1 - confounded) ** 2, marked)
+    apart = np.minimum(np.max([isolation, rarity, clarity], axis=0) * (1 - confounded) ** 2, marked)
     separations = strongest_within(apart)
     levels = np.select([separations >= 1, strongest_within(marked) >= 1], [TYPE, SUBTYPE], LEAF)
     # With a number given, large types come before a handful of odd cells.

@@ -9,8 +9,8 @@ from scvi_graph.utils.arrays import notice
 from scvi_graph.utils.limits import check_memory
 
 _FEWEST_CELLS = 3
-# Measured with 30 components, which are the fewest: in all, and without the edges.
-_GRAPH_BYTES_PER_CELL, _NODE_BYTES, _EDGE_BYTES = 900, 580, 16
+# Measured. The components are held in the graph's space and as the encoder's input, and widen the embedding.
+_NODE_BYTES, _COMPONENT_BYTES, _EDGE_BYTES = 280, 10, 16
 
 
 def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> None:
@@ -22,9 +22,11 @@ def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> Non
         )
 
 
-def check_graph_memory(n_cells: int) -> None:
+def check_graph_memory(n_cells: int, settings: Settings) -> None:
     """Refuse a graph that would not fit."""
-    check_memory(n_cells * _GRAPH_BYTES_PER_CELL, f"The graph of {n_cells:,} cells", "Work on a sample of the cells.")
+    check_memory(
+        _graph_bytes(n_cells, n_cells, settings), f"The graph of {n_cells:,} cells", "Work on a sample of the cells."
+    )
 
 
 def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> None:
@@ -34,14 +36,19 @@ def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> Non
     n_visited = settings.pretrain_steps * settings.max_step_growth * settings.batch_size
     kept = 2 * min(per_cell * min(n_cells, n_visited), 8 * MAX_TRAINING_ENTRIES)
     kept += 2 * per_cell * n_cells * (settings.encoder_input == "genes")
-    edges = _EDGE_BYTES * n_cells * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
     batch_size = min(settings.batch_size, n_cells)
     step = batch_size * (100 * n_genes + 24 * batch_size)
     check_memory(
-        _NODE_BYTES * len(cells) + edges + kept + step,
+        _graph_bytes(len(cells), n_cells, settings) + kept + step,
         "Training",
         "Use fewer cells or genes, or a smaller `batch_size`.",
     )
+
+
+def _graph_bytes(n_cells: int, n_linked: int, settings: Settings) -> int:
+    """Until the tree has set the number of components, the fewest are assumed."""
+    nodes = n_cells * (_NODE_BYTES + _COMPONENT_BYTES * (settings.n_pcs or FEWEST_PCS))
+    return nodes + _EDGE_BYTES * n_linked * min(settings.max_degree, settings.n_neighbors**settings.n_steps)
 
 
 def report_clipping(n_cells: int, n_genes: int, settings: Settings) -> None:

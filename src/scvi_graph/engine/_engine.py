@@ -171,6 +171,8 @@ class Engine:
             checkpoint.remember(_Prepared(np.asarray(cells.is_excluded), groups, preprocessor))
         rng = np.random.default_rng([seed, 1])  # A resumed fit has skipped some draws.
         check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
+        sized = replace(settings, n_pcs=preprocessor.components.shape[1])
+        check_graph_memory(len(cells), sized)
         graph = self._link(cells, preprocessor, projected, rng, device)
 
         # Choose the training cells, and size the networks.
@@ -195,7 +197,7 @@ class Engine:
         # Give every cell to a cluster.
         hierarchy = plan.state.clusters.hierarchy
         hierarchy = train.settle_head(module, embedding.latent[~graph.is_excluded], hierarchy, self.n_clusters)
-        settings = replace(settings, n_pcs=preprocessor.components.shape[1], n_latent=module.sizes.n_latent)
+        settings = replace(sized, n_latent=module.sizes.n_latent)
         engine = replace(
             self, settings=settings, module=module, state=Fitted(preprocessor, graph.landmarks, hierarchy, reference)
         )
@@ -212,7 +214,7 @@ class Engine:
 
     def embed(self, cells: Cells, marks: Marks | None = None) -> Embedding:
         """Link cells of known batches to each other and to the landmarks, and encode them. Marks can be reused."""
-        check_graph_memory(len(cells))
+        check_graph_memory(len(cells), self.settings)
         (cells, marks), preprocessor, device = self.mark(cells, marks), self.fitted.preprocessor, self.module.device
         graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), np.random.default_rng(0), device)
         return Embedding(graph, self.encode(graph), marks.with_empty(graph.is_empty))
@@ -234,7 +236,7 @@ class Engine:
 
     def adapt(self, cells: Cells, judgement: Judgement, seed: int) -> QueryEngine:
         """Give an engine that also knows the batches of a query, from its cells of known kinds. Nothing else moves."""
-        check_graph_memory(len(cells))
+        check_graph_memory(len(cells), self.settings)
         fitted, (rows, profiles) = self.fitted, judgement.comparison.matched_cells()
         expected = fitted.reference.profiles(fitted.preprocessor.genes).means, fitted.reference.centres
         if not len(rows):  # One cell is too few to learn from, so the new batches are left as they are.
@@ -397,9 +399,10 @@ def _clustering_data(
         proteins = scale_rows(proteins, _PROTEIN_DEPTH * totals / np.maximum(proteins.sum(axis=1), 1))
         counts = sparse.hstack([genes, proteins], format="csr")
     batches, found, kinds = (consecutive(part[positions]) for part in (sample.batches, groups.labels, groups.kinds))
-    points = data.graph.points[sample.rows[positions]]
+    points, continuous = data.graph.points[sample.rows[positions]], sample.continuous[positions]
+    is_clear = groups.is_clear[groups.labels[positions]]
     return ClusteringData(
-        counts, genes.shape[1], totals, sample.depth, points, batches, found, kinds, sample.continuous[positions]
+        counts, genes.shape[1], totals, sample.depth, points, batches, found, kinds, is_clear, continuous
     )
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from scvi_graph.utils.arrays import entry_rows, scale_rows, with_values
+from scvi_graph.utils.arrays import scale_rows, with_values
 from scvi_graph.utils.parallel import map_pieces, slices
 from scvi_graph.utils.sparse_rows import compiled
 
@@ -134,7 +134,7 @@ def _add_arrivals(
     edge_ends: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """Add to each edge the chance that a walk from its row ends at its column one step later. SciPy would keep all ends."""
+    """Add to each edge the chance that a walk from its row reaches its column next. SciPy would list every end."""
     places = np.full(len(starts) - 1, -1, dtype=np.int32)
     for row in range(len(walk_starts) - 1):
         for edge in range(edge_starts[row], edge_starts[row + 1]):
