@@ -11,6 +11,8 @@ from benchmarks.tables import means
 
 _COLOURS = {"SCMGCA": "#0072b2", "ZIGACL": "#d55e00", "scanpy": "#444444", "scVI": "#009e73"}
 _MARKERS = {"SCMGCA": "o", "ZIGACL": "D", "scanpy": "s", "scVI": "^"}
+#: Other methods of ours. All other peers look like scanpy.
+_DRAWN_LIKE = {"compare_abundance": "SCMGCA"}
 
 
 def every_set(rows: pd.DataFrame) -> Figure:
@@ -61,8 +63,8 @@ def costs(rows: pd.DataFrame) -> Figure:
     figure, panels = _figure(2, 3.2)
     for axes, (cost, title) in zip(panels, {"seconds": "seconds", "peak_gb": "peak GB"}.items(), strict=True):
         for method, own in table.groupby("method", sort=False):
-            axes.loglog(own["cells"], own[cost], **_style(method))
-        axes.set(xlabel="cells", ylabel=title)
+            axes.plot(own["cells"] / 1000, own[cost], **_style(method))
+        axes.set(xlabel="thousands of cells", ylabel=title, xlim=(0, None), ylim=(0, None))
     panels[0].legend(frameon=False)
     return figure
 
@@ -73,5 +75,5 @@ def _figure(n_panels: int, height: float, **sharing: bool) -> tuple[Figure, list
 
 
 def _style(method: str) -> dict[str, str]:
-    like = "SCMGCA" if method.startswith("compare_") else method if method in _COLOURS else "scanpy"
+    like = method if method in _COLOURS else _DRAWN_LIKE.get(method, "scanpy")
     return {"color": _COLOURS[like], "marker": _MARKERS[like], "label": method}
