@@ -22,6 +22,8 @@ def test_layer_by_layer_inference_equals_one_pass_over_the_whole_graph(assemble,
     shifted = features + offsets[parts.graph.covariates[:, 0]]
     expected = module.inference(shifted, [edges] * len(module.encoder.layers))["z"]
     assert_allclose(embed(module.train(), parts.graph), expected[:60], atol=1e-4)
+    some = np.random.default_rng(0).permutation(60)[:20]
+    assert_allclose(embed(module, parts.graph, cells=some), expected[some], atol=1e-4)
     assert module.training
 
 

@@ -55,7 +55,7 @@ class GraphData:
     edge_scaling: str
     nearest_landmarks: np.ndarray
     landmarks: Landmarks
-    #: The cells in the space where neighbours are found.
+    #: The cells in the space where neighbours are found, at any scale.
     points: np.ndarray
     totals: np.ndarray
     #: The cells that have no neighbours, and the cells that nothing may be fitted on, which include them.
@@ -94,6 +94,8 @@ class GraphData:
             features = np.vstack([projected.components, landmarks.features])
             for rows in slices(len(points), CHUNK_CELLS):
                 features[rows] = _inputs(features[rows])
+            if space.metric == "cosine" and points.shape == projected.components.shape:
+                points = features[: len(points)]  # They differ only in scale, so one copy serves.
         else:
             features = GeneFeatures(scaled, landmarks.features)
         return cls(

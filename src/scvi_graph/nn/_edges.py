@@ -21,10 +21,10 @@ class Edges:
     #: One for each edge.
     weights: Tensor
     #: The input nodes that receive.
-    targets: slice
+    targets: slice | np.ndarray
 
     @classmethod
-    def of_rows(cls, graph: sparse.csr_array, rows: slice, device: torch.device) -> Self:
+    def of_rows(cls, graph: sparse.csr_array, rows: slice | np.ndarray, device: torch.device) -> Self:
         """Take every edge that some rows of a graph receive."""
         block = graph[rows]
         pairs = torch.from_numpy(np.stack([entry_rows(block), block.indices])).to(device, torch.int64)

@@ -28,13 +28,16 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
         module.train(was_training)
 
 
-def embed(module: GraphModule, graph: GraphData, pretrained: bool = False) -> np.ndarray:
-    """Give the cells' embedding, as it is or as it was before self-training."""
+def embed(
+    module: GraphModule, graph: GraphData, pretrained: bool = False, cells: np.ndarray | None = None
+) -> np.ndarray:
+    """Give the embedding of all cells or of some, as it is or as it was before self-training."""
     encoder = module.pretrained_encoder if pretrained else module.encoder
+    n_rows = graph.weights.shape[0] if cells is None else len(cells)
     with evaluating(module):
         sent = _sent_to(len(encoder.layers) - 1, module, encoder, graph, with_attention=False)
-        states = (encoder.layers[-1].receive(sent, edges) for edges in _edges(module, graph))
-        (latent,) = _joined(((encoder.embedding(state).cpu(),) for state in states), graph.weights.shape[0])
+        states = (encoder.layers[-1].receive(sent, edges) for edges in _edges(module, graph, cells))
+        (latent,) = _joined(((encoder.embedding(state).cpu(),) for state in states), n_rows)
     return latent[: graph.n_cells].numpy()
 
 
@@ -74,9 +77,11 @@ def _sent_to(depth: int, module: GraphModule, encoder: GraphEncoder, graph: Grap
     return sent
 
 
-def _edges(module: GraphModule, graph: GraphData) -> Iterator[Edges]:
-    for rows in progress(slices(graph.weights.shape[0], _CHUNK_NODES), "Embedding cells"):
-        yield Edges.of_rows(graph.weights, rows, module.device)
+def _edges(module: GraphModule, graph: GraphData, nodes: np.ndarray | None = None) -> Iterator[Edges]:
+    for rows in progress(
+        slices(graph.weights.shape[0] if nodes is None else len(nodes), _CHUNK_NODES), "Embedding cells"
+    ):
+        yield Edges.of_rows(graph.weights, rows if nodes is None else nodes[rows], module.device)
 
 
 def _joined(chunks: Iterable[State], n_rows: int) -> State:

@@ -147,7 +147,7 @@ class GraphTrainingPlan(TrainingPlan):
         """Let rank 0 decide from the clustered cells' embedding, and tell the others."""
         clusters, training_set = None, self.data.training_set
         if self.trainer.is_global_zero:
-            latent = embed(self.module, self.data.graph)[training_set.cells[training_set.clustered]]
+            latent = embed(self.module, self.data.graph, cells=training_set.cells[training_set.clustered])
             clusters = decide(latent) if np.isfinite(latent).all() else None
         clusters = self.trainer.strategy.broadcast(clusters)
         if clusters is None:
