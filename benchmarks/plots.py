@@ -52,7 +52,8 @@ def purity_and_mixing(rows: pd.DataFrame) -> Figure:
                     axes.annotate(f" {row.types_shared}", (row.mixing, row.purity), color=style["color"], fontsize=7)
         axes.set(title=f"{effect} effect", xlabel="mixing")
     panels[0].set(ylabel="purity")
-    panels[0].legend(title="Labels: types shared\nDashed: none shared", fontsize=8, title_fontsize=8)
+    fullest = max(panels, key=lambda axes: len(axes.lines))
+    fullest.legend(title="Labels: types shared\nDashed: none shared", fontsize=8, title_fontsize=8, loc="center left")
     return figure
 
 
