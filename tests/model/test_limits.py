@@ -36,6 +36,17 @@ def test_too_large_a_model_is_refused(model_class, options):
         model_class(adata, **options)
 
 
+def test_the_estimate_of_memory_follows_the_number_of_components(model_class, cells, monkeypatch):
+    model_class.setup_anndata(cells)
+    few, many = (model_class(cells, n_pcs=n_pcs) for n_pcs in (10, 60))
+    for model in (few, many):
+        model.train(max_epochs=1)
+    monkeypatch.setattr(limits, "free_memory", lambda: 900 * cells.n_obs)
+    assert len(few.predict(cells.copy())) == cells.n_obs
+    with pytest.raises(ValueError, match="graph of 240 cells needs"):
+        many.predict(cells.copy())
+
+
 def test_jobs_beyond_the_free_memory_are_refused_with_the_estimate(model, trained, cells, monkeypatch):
     monkeypatch.setattr(limits, "free_memory", lambda: 1_000_000)
     with pytest.raises(ValueError, match=r"Training needs about .* GB"):

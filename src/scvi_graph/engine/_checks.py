@@ -22,11 +22,10 @@ def check_enough_cells(n_cells: int | np.integer, n_clusters: int | None) -> Non
         )
 
 
-def check_graph_memory(n_cells: int, settings: Settings) -> None:
-    """Refuse a graph that would not fit."""
-    check_memory(
-        _graph_bytes(n_cells, n_cells, settings), f"The graph of {n_cells:,} cells", "Work on a sample of the cells."
-    )
+def check_graph_memory(is_empty: np.ndarray, settings: Settings) -> None:
+    """Refuse a graph that would not fit. Empty droplets have no edges."""
+    n_bytes = _graph_bytes(len(is_empty), int(np.count_nonzero(~is_empty)), settings)
+    check_memory(n_bytes, f"The graph of {len(is_empty):,} cells", "Work on a sample of the cells.")
 
 
 def check_training_memory(cells: Cells, n_genes: int, settings: Settings) -> None:

@@ -172,7 +172,7 @@ class Engine:
         rng = np.random.default_rng([seed, 1])  # A resumed fit has skipped some draws.
         check_enough_cells(np.count_nonzero(~projected.is_empty), self.n_clusters)
         sized = replace(settings, n_pcs=preprocessor.components.shape[1])
-        check_graph_memory(len(cells), sized)
+        check_graph_memory(marks.is_empty, sized)
         graph = self._link(cells, preprocessor, projected, rng, device)
 
         # Choose the training cells, and size the networks.
@@ -214,8 +214,8 @@ class Engine:
 
     def embed(self, cells: Cells, marks: Marks | None = None) -> Embedding:
         """Link cells of known batches to each other and to the landmarks, and encode them. Marks can be reused."""
-        check_graph_memory(len(cells), self.settings)
         (cells, marks), preprocessor, device = self.mark(cells, marks), self.fitted.preprocessor, self.module.device
+        check_graph_memory(marks.is_empty, self.settings)
         graph = self._link(cells, preprocessor, preprocessor.transform(cells, device), np.random.default_rng(0), device)
         return Embedding(graph, self.encode(graph), marks.with_empty(graph.is_empty))
 
@@ -236,7 +236,7 @@ class Engine:
 
     def adapt(self, cells: Cells, judgement: Judgement, seed: int) -> QueryEngine:
         """Give an engine that also knows the batches of a query, from its cells of known kinds. Nothing else moves."""
-        check_graph_memory(len(cells), self.settings)
+        check_graph_memory(judgement.marks.is_empty, self.settings)
         fitted, (rows, profiles) = self.fitted, judgement.comparison.matched_cells()
         expected = fitted.reference.profiles(fitted.preprocessor.genes).means, fitted.reference.centres
         if not len(rows):  # One cell is too few to learn from, so the new batches are left as they are.
