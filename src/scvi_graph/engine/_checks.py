@@ -9,7 +9,7 @@ from scvi_graph.utils.arrays import notice
 from scvi_graph.utils.limits import check_memory
 
 _FEWEST_CELLS = 3
-# Measured. The components are held in the graph's space and as the encoder's input, and widen the embedding.
+# A node of 30 components was measured at 580 bytes. The share that grows with the components is an estimate.
 _NODE_BYTES, _COMPONENT_BYTES, _EDGE_BYTES = 280, 10, 16
 
 
